@@ -1,0 +1,60 @@
+"""The `verbslab` command line. Each command is a module in commands/."""
+import argparse
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+
+from . import VERSION, commands, progress
+from .errors import LabError
+
+#: The order in --help. Any other module in commands/ follows.
+FIRST = ["demo", "pair", "run", "shell", "doctor"]
+#: Their values start with a dash, which argparse takes only in the form --option=VALUE.
+TAKE_ARGUMENTS = ["--server-args", "--client-args"]
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="verbslab", description="Runs RDMA programs on virtual hosts with Soft-RoCE.",
+        epilog="`verbslab COMMAND --help` tells more.")
+    parser.add_argument("--version", action="version", version=f"verbslab {VERSION}")
+    choices = parser.add_subparsers(metavar="COMMAND", required=True)
+    found = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in sorted(found, key=lambda name: (FIRST + found).index(name)):
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        command = choices.add_parser(name, help=module.__doc__, description=module.__doc__,
+                                     allow_abbrev=False)
+        command.set_defaults(main=module.main)
+        module.configure(command)
+    words: list[str] = []
+    for word in argv:
+        if words and words[-1] in TAKE_ARGUMENTS:
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    if not words:
+        parser.print_help(sys.stderr)
+        parser.exit(2)
+    return parser.parse_args(words)
+
+
+def main() -> int:
+    args = parse(sys.argv[1:])
+    for number in (signal.SIGTERM, signal.SIGHUP):  # clean up as after Ctrl-C
+        signal.signal(number, signal.default_int_handler)
+    try:
+        status: int = args.main(args)
+        sys.stdout.flush()
+        return status
+    except LabError as error:
+        progress.say(str(error))
+        return error.status
+    except KeyboardInterrupt:
+        progress.say("interrupted")
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 128 + signal.SIGPIPE

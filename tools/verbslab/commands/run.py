@@ -1,0 +1,32 @@
+"""run any command on a virtual host that has an RDMA device"""
+import argparse
+import os
+import signal
+import sys
+
+from .. import arguments, terminal
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Input, output and exit status are the command's own."
+    arguments.add_machine(parser)
+    arguments.add_command(parser, "COMMAND")
+
+
+def main(args: argparse.Namespace) -> int:
+    argv = [args.program, *args.args]
+    with arguments.make_lab(args, [args.program], hosts=1) as lab:
+        if all(os.isatty(fd) for fd in (0, 1, 2)):
+            return terminal.attach([lab.server], argv)
+
+        def copy(stream: int, data: bytes) -> None:
+            file = sys.stdout if stream == 1 else sys.stderr
+            try:
+                file.buffer.write(data)
+                file.buffer.flush()
+            except BrokenPipeError:
+                job.signal(signal.SIGPIPE)
+
+        job = lab.server.start(argv, sink=copy, keep_input=True)
+        terminal.forward_input(job.write, job.close_input)
+        return job.wait(None).status

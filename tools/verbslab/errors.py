@@ -1,0 +1,13 @@
+"""Failures that the user should see as a message, not as a traceback."""
+
+
+class LabError(Exception):
+    """Something did not work. The text names the cause and the next step."""
+
+    status = 1
+
+
+class UsageError(LabError):
+    """The command was called wrongly."""
+
+    status = 2

@@ -1,0 +1,36 @@
+#!/.lab/busybox sh
+# shellcheck shell=dash
+# Makes a booted guest into a lab host.
+# Usage: setup.sh NAME NUMBER PEER_NUMBER DEVICE [MOUNT_OPTIONS FOLDER]...
+set -e
+name=$1 number=$2 peer=$3 device=$4
+shift 4
+
+mkdir -p /dev/pts /dev/shm /tmp /run /root /var/tmp
+chmod 1777 /dev/shm /tmp /var/tmp
+mount -t devpts -o ptmxmode=666 devpts /dev/pts
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+tag=0
+while [ $# -gt 0 ]; do
+    mkdir -p "$2"
+    mount -t 9p -o "trans=virtio,version=9p2000.L,msize=262144,$1" "share$tag" "$2"
+    tag=$((tag + 1))
+    shift 2
+done
+for folder in bin sbin lib lib64; do
+    [ -e "/$folder" ] || ln -s "usr/$folder" "/$folder"
+done
+
+hostname "$name"
+echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
+ip link set lo up
+# Room for RoCE's largest path MTU, 4096, and its headers.
+ip link set eth0 mtu 4200 up
+ip address add "10.0.0.$number/24" dev eth0
+ip address add "fd00::$number/64" dev eth0
+# A fixed ARP entry, so that --loss cannot drop the question or its answer.
+arp -s "10.0.0.$peer" "52:54:00:00:00:0$peer"
+/usr/bin/rdma link add "${device}0" type "$device" netdev eth0

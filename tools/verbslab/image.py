@@ -1,0 +1,36 @@
+"""The initramfs that a guest boots: busybox, the modules, two scripts and the agent."""
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+from . import paths, progress, siw, system
+from .kernel import Kernel
+
+GUEST = paths.PACKAGE / "guest"
+
+
+def initramfs(kernel: Kernel, device: str) -> Path:
+    modules = kernel.modules(device) + ([siw.module(kernel)] if device == "siw" else [])
+    recipe = b"".join(file.read_bytes() for file in [Path(__file__), *sorted(GUEST.iterdir())])
+    version = hashlib.sha256(recipe).hexdigest()[:12]
+
+    def build(folder: Path, scratch: Path) -> None:
+        with progress.step("making the guests' boot image"):
+            root = scratch / "root"
+            own = root / ".lab"
+            (own / "modules").mkdir(parents=True)
+            for number, module in enumerate(modules):
+                shutil.copy(module, own / "modules" / f"{number:02}-{module.name}")
+            shutil.copy(kernel.folder / "busybox", own)
+            shutil.copy(GUEST / "init.sh", root / "init")
+            shutil.copy(GUEST / "setup.sh", own)
+            system.output(["cc", "-O2", "-static", "-s", "-o", own / "agent", GUEST / "agent.c"])
+            files = sorted(root.rglob("*"))
+            for file in files:
+                file.chmod(0o755)
+            names = b"\n".join(os.fsencode(file.relative_to(root)) for file in files)
+            (folder / "initramfs").write_bytes(system.output(
+                [own / "busybox", "cpio", "-o", "-H", "newc", "-R", "0:0"], root, names + b"\n"))
+
+    return system.cached(f"image-{kernel.release}-{device}-{version}", build) / "initramfs"

@@ -1,0 +1,134 @@
+"""Two guests on a private link.
+
+    with Lab() as lab:
+        print(lab.server.run(["ibv_devinfo"]).stdout)
+"""
+import contextlib
+import socket
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from . import image, kernel as kernels, needs, progress, qemu, shares as sharing
+from .errors import LabError
+from .guest import Guest
+
+NAMES = ["server", "client"]
+
+
+class Lab:
+    """`workdir` is shared for writing, and commands start there; without one they start in /tmp.
+
+    `shares` are further folders to read. `own_folders=False` hides verbslab's sources and
+    programs. The guests see `scratch` as /lab. Enter a lab on a thread that outlives it:
+    the guests end with the thread that started them.
+    """
+
+    def __init__(self, kernel: str = "6.1", device: str = "rxe", workdir: Path | None = None,
+                 shares: Sequence[Path] = (), pcap: Path | None = None, hosts: int = 2,
+                 own_folders: bool = True) -> None:
+        self.kernel = kernel
+        self.device = device
+        self.guests: list[Guest] = []
+        self._workdir = workdir.resolve() if workdir else None
+        self._extra = shares
+        self._own_folders = own_folders
+        self._pcap = pcap
+        self._hosts = hosts
+        self._link = (0.0, 0.0)
+        self._cleanup = contextlib.ExitStack()
+
+    @property
+    def server(self) -> Guest:
+        return self.guests[0]
+
+    @property
+    def client(self) -> Guest:
+        return self.guests[-1]
+
+    def __enter__(self) -> "Lab":
+        needs.require_lab()
+        if self._workdir and not sharing.may_share(self._workdir):
+            progress.say(f"the guests do not see {self._workdir}, and start in their own /tmp. "
+                         "To share files, work in a folder below your home.")
+            self._workdir = None
+        kernel = kernels.fetch(self.kernel)
+        initramfs = image.initramfs(kernel, self.device)
+        kvm = qemu.kvm_works()
+        try:
+            try:
+                self._boot(kernel, initramfs, kvm)
+            except LabError:
+                if not kvm:
+                    raise
+                self.close()
+                progress.say("KVM did not work after all")
+                self._boot(kernel, initramfs, kvm=False)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cleanup.close()
+        self.guests = []
+
+    def set_link(self, loss: float = 0, delay: float = 0) -> None:
+        """Each direction drops `loss` percent of the packets and holds the rest for `delay` ms."""
+        if (loss, delay) == self._link:
+            return
+        words = ["tc", "qdisc", "del", "dev", "eth0", "root"]
+        if loss or delay:
+            words = ["tc", "qdisc", "replace", "dev", "eth0", "root", "netem", "limit", "100000",
+                     "loss", f"{loss:f}%", "delay", f"{delay:f}ms"]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda guest: guest.check(words), self.guests))
+        self._link = (loss, delay)
+
+    def _boot(self, kernel: kernels.Kernel, initramfs: Path, kvm: bool) -> None:
+        private = Path(self._cleanup.enter_context(
+            tempfile.TemporaryDirectory(prefix="verbslab-", ignore_cleanup_errors=True)))
+        self.scratch = private / "lab"
+        (self.scratch / "verbcheck").mkdir(parents=True)
+        self.scratch.chmod(0o755)
+        (self.scratch / "verbcheck").chmod(0o1777)
+        shares = sharing.plan(self._workdir, self._extra, self.scratch, self._own_folders)
+        hosts = "two virtual hosts" if self._hosts == 2 else "a virtual host"
+        with progress.step(f"starting {hosts}: Linux {kernel.series}, {self.device}, "
+                           + ("KVM" if kvm else "emulated CPUs")):
+            for index, link in enumerate(socket.socketpair()):
+                with link:
+                    if index < self._hosts:
+                        self._launch(index, kernel, initramfs, kvm, shares, link, private)
+            # Not `with`: after Ctrl-C that would wait for the guests that close() is to end.
+            pool = ThreadPoolExecutor()
+            self._cleanup.callback(pool.shutdown, wait=False)
+            list(pool.map(lambda guest: self._set_up(guest, shares, kvm), self.guests))
+
+    def _launch(self, index: int, kernel: kernels.Kernel, initramfs: Path, kvm: bool,
+                shares: Sequence[sharing.Share], link: socket.socket, private: Path) -> None:
+        ours, theirs = socket.socketpair()
+        console = private / f"{NAMES[index]}.console"
+        argv = qemu.command(number=index + 1, kvm=kvm, vmlinux=kernel.vmlinux, initramfs=initramfs,
+                            shares=shares, agent_fd=theirs.fileno(),
+                            link_fd=link.fileno() if self._hosts == 2 else None,
+                            pcap=self._pcap if index == 0 else None)
+        with theirs, open(console, "wb") as log:
+            process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+                                       pass_fds=[theirs.fileno(), link.fileno()],
+                                       start_new_session=True)
+        guest = Guest(NAMES[index], index + 1, self._workdir or Path("/tmp"), process, ours,
+                      console)
+        self._cleanup.callback(guest.stop)
+        self.guests.append(guest)
+
+    def _set_up(self, guest: Guest, shares: Sequence[sharing.Share], kvm: bool) -> None:
+        guest.wait_until_booted(20 if kvm else 120)
+        mounts = [word for share in shares for word in (share.mount_options, str(share.target))]
+        guest.check(["/.lab/setup.sh", guest.name, str(guest.number), str(3 - guest.number),
+                     self.device, *mounts], cwd="/")
