@@ -43,27 +43,32 @@ class GuestJob(Job):
 
 
 class Guest(Host):
-    def __init__(self, name: str, number: int, workdir: Path, process: "subprocess.Popen[bytes]",
-                 agent: socket.socket, console: Path) -> None:
+    def __init__(self, name: str, number: int, workdir: Path) -> None:
         self.name = name
         self.number = number
         self.address = f"10.0.0.{number}"
         self.address6 = f"fd00::{number}"
         self.workdir = workdir
-        self.process = process
-        self._agent = agent
-        self._console = console
         self._ids = itertools.count(1)
         self._jobs: dict[int, GuestJob] = {}
         self._sending = threading.RLock()
         self._heard = threading.Event()
         self._alive = True
+
+    def boot(self, command: Callable[[int], list[str]], inherited: list[int], folder: Path) -> None:
+        """Runs command(the agent's socket) in `folder`, out of reach of the terminal's Ctrl-C."""
+        self._agent, theirs = socket.socketpair()
+        self._console = folder / f"{self.name}.console"
+        with theirs, open(self._console, "wb") as log:
+            self.process = subprocess.Popen(
+                command(theirs.fileno()), stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+                pass_fds=[theirs.fileno(), *inherited], cwd=folder, start_new_session=True)
         threading.Thread(target=self._listen, daemon=True).start()
 
     def wait_until_booted(self, timeout: float) -> None:
         if not self._heard.wait(timeout) or not self._alive:
             raise LabError(f"the {self.name} guest did not start. {self.last_words()}\n"
-                           "  Try `verbslab doctor`.")
+                           f"  Try `verbslab doctor`, or delete {paths.cache()} to start afresh.")
 
     def last_words(self) -> str:
         lines = self._console.read_text(errors="replace").strip().splitlines()[-25:]

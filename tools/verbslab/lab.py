@@ -5,17 +5,19 @@
 """
 import contextlib
 import socket
-import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import image, kernel as kernels, needs, progress, qemu, shares as sharing
+from . import image, kernel as kernels, needs, progress, qemu, shares as sharing, snapshot
 from .errors import LabError
 from .guest import Guest
 
 NAMES = ["server", "client"]
+#: Labs with up to this many shared folders all start from the same saved guest.
+USUAL_SLOTS = 10
 
 
 class Lab:
@@ -98,37 +100,37 @@ class Lab:
         self.scratch.chmod(0o755)
         (self.scratch / "verbcheck").chmod(0o1777)
         shares = sharing.plan(self._workdir, self._extra, self.scratch, self._own_folders)
+        machine = qemu.Machine(kernel.vmlinux, initramfs, kvm, max(USUAL_SLOTS, len(shares)))
+        saved = None if kvm else snapshot.saved_guest(machine)
         hosts = "two virtual hosts" if self._hosts == 2 else "a virtual host"
         with progress.step(f"starting {hosts}: Linux {kernel.series}, {self.device}, "
                            + ("KVM" if kvm else "emulated CPUs")):
             for index, link in enumerate(socket.socketpair()):
                 with link:
                     if index < self._hosts:
-                        self._launch(index, kernel, initramfs, kvm, shares, link, private)
+                        self._launch(index, machine, saved, shares, link.fileno())
             # Not `with`: after Ctrl-C that would wait for the guests that close() is to end.
             pool = ThreadPoolExecutor()
             self._cleanup.callback(pool.shutdown, wait=False)
-            list(pool.map(lambda guest: self._set_up(guest, shares, kvm), self.guests))
+            list(pool.map(lambda guest: self._set_up(guest, shares), self.guests))
 
-    def _launch(self, index: int, kernel: kernels.Kernel, initramfs: Path, kvm: bool,
-                shares: Sequence[sharing.Share], link: socket.socket, private: Path) -> None:
-        ours, theirs = socket.socketpair()
-        console = private / f"{NAMES[index]}.console"
-        argv = qemu.command(number=index + 1, kvm=kvm, vmlinux=kernel.vmlinux, initramfs=initramfs,
-                            shares=shares, agent_fd=theirs.fileno(),
-                            link_fd=link.fileno() if self._hosts == 2 else None,
-                            pcap=self._pcap if index == 0 else None)
-        with theirs, open(console, "wb") as log:
-            process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
-                                       pass_fds=[theirs.fileno(), link.fileno()],
-                                       start_new_session=True)
-        guest = Guest(NAMES[index], index + 1, self._workdir or Path("/tmp"), process, ours,
-                      console)
+    def _launch(self, index: int, machine: qemu.Machine, saved: Path | None,
+                shares: Sequence[sharing.Share], link: int) -> None:
+        with contextlib.ExitStack() as files:
+            inherited = [link]
+            waking = []
+            if saved:
+                inherited.append(files.enter_context(open(saved, "rb")).fileno())
+                waking = ["-incoming", f"fd:{inherited[-1]}"]
+            guest = Guest(NAMES[index], index + 1, self._workdir or Path("/tmp"))
+            guest.boot(lambda agent: machine.command(
+                agent, link if self._hosts == 2 else None, self._pcap if index == 0 else None,
+                shares) + waking, inherited, self.scratch.parent)
         self._cleanup.callback(guest.stop)
         self.guests.append(guest)
 
-    def _set_up(self, guest: Guest, shares: Sequence[sharing.Share], kvm: bool) -> None:
-        guest.wait_until_booted(20 if kvm else 120)
+    def _set_up(self, guest: Guest, shares: Sequence[sharing.Share]) -> None:
+        guest.wait_until_booted(60)
         mounts = [word for share in shares for word in (share.mount_options, str(share.target))]
         guest.check(["/.lab/setup.sh", guest.name, str(guest.number), str(3 - guest.number),
-                     self.device, *mounts], cwd="/")
+                     self.device, str(round(time.time())), *mounts], cwd="/")

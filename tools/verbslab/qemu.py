@@ -3,6 +3,7 @@ import functools
 import os
 import subprocess
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from . import system
@@ -44,26 +45,36 @@ def _text(path: Path) -> str:
     return str(path).replace(",", ",,")
 
 
-def command(*, number: int, kvm: bool, vmlinux: Path, initramfs: Path, shares: Sequence[Share],
-            agent_fd: int, link_fd: int | None, pcap: Path | None) -> list[str]:
-    """The guest's console goes to stdout. Its only network is the socket `link_fd`."""
-    processor = (["-accel", "kvm", "-cpu", "host"] if kvm else
-                 ["-accel", "tcg,thread=multi", "-cpu", "qemu64,+rdrand,+rdtscp"])
-    argv = [
-        # QEMU ends with its parent, however that dies.
-        "setpriv", "--pdeathsig", "KILL", system.which(PROGRAM) or PROGRAM,
-        "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
-        "-machine", "pc", *processor, "-smp", "2", "-m", "512",
-        "-kernel", str(vmlinux), "-initrd", str(initramfs), "-append", " ".join(KERNEL_OPTIONS),
-        "-chardev", f"socket,id=agent,fd={agent_fd}",
-        "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=agent",
-        "-netdev", "hubport,id=link,hubid=0" if link_fd is None else f"socket,id=link,fd={link_fd}",
-        "-device", f"virtio-net-pci,netdev=link,mac=52:54:00:00:00:0{number},romfile=",
-    ]
-    if pcap:
-        argv += ["-object", f"filter-dump,id=dump,netdev=link,file={_text(pcap)}"]
-    for tag, share in enumerate(shares):
-        argv += ["-fsdev", f"local,id=share{tag},path={_text(share.source)},security_model=none,"
-                 f"multidevs=remap,readonly={'off' if share.writable else 'on'}",
-                 "-device", f"virtio-9p-pci,fsdev=share{tag},mount_tag=share{tag}"]
-    return argv
+@dataclass(frozen=True)
+class Machine:
+    """What the guests of a lab have in common, and a saved guest has with those woken from it."""
+
+    vmlinux: Path
+    initramfs: Path
+    kvm: bool
+    slots: int  #: for shared folders
+
+    def command(self, agent_fd: int, link_fd: int | None = None, pcap: Path | None = None,
+                shares: Sequence[Share] = ()) -> list[str]:
+        """The guest's console goes to stdout. Its only network is the socket `link_fd`."""
+        processor = (["-accel", "kvm", "-cpu", "host"] if self.kvm else
+                     ["-accel", "tcg,thread=multi", "-cpu", "qemu64,+rdrand,+rdtscp"])
+        link = "hubport,hubid=0" if link_fd is None else f"socket,fd={link_fd}"
+        argv = [
+            # QEMU ends with its parent, however that dies.
+            "setpriv", "--pdeathsig", "KILL", system.which(PROGRAM) or PROGRAM,
+            "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
+            "-machine", "q35,sata=off,smbus=off", *processor, "-smp", "2", "-m", "512",
+            "-kernel", str(self.vmlinux), "-initrd", str(self.initramfs),
+            "-append", " ".join(KERNEL_OPTIONS), "-chardev", f"socket,id=agent,fd={agent_fd}",
+            "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=agent",
+            "-netdev", f"{link},id=link", "-device", "virtio-net-pci,netdev=link,romfile=",
+        ]
+        if pcap:
+            argv += ["-object", f"filter-dump,id=dump,netdev=link,file={_text(pcap)}"]
+        spare = Share(self.initramfs.parent, Path())  # never mounted
+        for tag, share in enumerate([*shares, *[spare] * (self.slots - len(shares))]):
+            argv += ["-fsdev", f"local,id=share{tag},path={_text(share.source)},multidevs=remap,"
+                     f"security_model=none,readonly={'off' if share.writable else 'on'}",
+                     "-device", f"virtio-9p-pci,fsdev=share{tag},mount_tag=share{tag}"]
+        return argv

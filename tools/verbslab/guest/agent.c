@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/random.h>
 #include <poll.h>
 #include <pty.h>
 #include <signal.h>
@@ -260,6 +261,19 @@ static void serve(int signals)
         obey();
 }
 
+/* The guest is saved while in this loop, and each lab wakes a copy of it here
+ * (snapshot.py). The copies must not all draw the same random numbers. */
+static void greet(void)
+{
+    struct pollfd lab = {port, POLLIN, 0};
+    do
+        reply(0, 'R', NULL, 0);
+    while (poll(&lab, 1, 20) <= 0);
+    int generator = open("/dev/urandom", O_RDONLY);
+    ioctl(generator, RNDRESEEDCRNG);
+    close(generator);
+}
+
 int main(void)
 {
     sigset_t blocked;
@@ -273,7 +287,7 @@ int main(void)
      * number of the virtio device, and qemu.py makes it the first. */
     while ((port = open("/dev/vport0p1", O_RDWR | O_CLOEXEC)) < 0)
         usleep(5000);
-    reply(0, 'R', NULL, 0);
+    greet();
     for (;;)
         serve(signals);
 }

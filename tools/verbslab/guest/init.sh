@@ -10,4 +10,13 @@ mount -t devtmpfs devtmpfs /dev
 for module in /.lab/modules/*.ko; do
     insmod "$module"
 done
+mkdir -p /dev/pts /dev/shm /tmp /run /root /var/tmp
+chmod 1777 /dev/shm /tmp /var/tmp
+mount -t devpts -o ptmxmode=666 devpts /dev/pts
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
+ip link set lo up
 exec /.lab/agent

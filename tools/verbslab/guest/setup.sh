@@ -1,18 +1,12 @@
 #!/.lab/busybox sh
 # shellcheck shell=dash
 # Makes a booted guest into a lab host.
-# Usage: setup.sh NAME NUMBER PEER_NUMBER DEVICE [MOUNT_OPTIONS FOLDER]...
+# Usage: setup.sh NAME NUMBER PEER_NUMBER DEVICE UNIX_TIME [MOUNT_OPTIONS FOLDER]...
 set -e
 name=$1 number=$2 peer=$3 device=$4
-shift 4
+date -s "@$5" >/dev/null
+shift 5
 
-mkdir -p /dev/pts /dev/shm /tmp /run /root /var/tmp
-chmod 1777 /dev/shm /tmp /var/tmp
-mount -t devpts -o ptmxmode=666 devpts /dev/pts
-ln -s /proc/self/fd /dev/fd
-ln -s fd/0 /dev/stdin
-ln -s fd/1 /dev/stdout
-ln -s fd/2 /dev/stderr
 tag=0
 while [ $# -gt 0 ]; do
     mkdir -p "$2"
@@ -25,8 +19,7 @@ for folder in bin sbin lib lib64; do
 done
 
 hostname "$name"
-echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
-ip link set lo up
+ip link set eth0 address "52:54:00:00:00:0$number"
 # Room for RoCE's largest path MTU, 4096, and its headers.
 ip link set eth0 mtu 4200 up
 ip address add "10.0.0.$number/24" dev eth0
