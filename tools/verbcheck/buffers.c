@@ -1,0 +1,218 @@
+/* Local buffers: that they are registered, that a source stays as it was, and that no two
+ * outstanding requests land on the same bytes. */
+#define _GNU_SOURCE
+#include <search.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "checker.h"
+
+#define SPAN_FORMAT "%u bytes at 0x%" PRIx64
+#define SPAN_ARGS(span) (span)->sge.length, (span)->sge.addr
+
+/* The spans that the device will write, which are disjoint, as a tsearch(3) tree. */
+static void *claims;
+
+static bool lands_locally(const struct request *request)
+{
+    return request->opcode == OP_RECV || is_fetch(request->opcode);
+}
+
+/* A key with no record is no proof: there are ways to get one that the checker does not see. */
+static void unknown_key(struct request *request, const struct span *span)
+{
+    const struct origin *gone = region_deregistered_at(request->queue->device, span->sge.lkey);
+
+    if (gone) {
+        report_error(BAD_LOCAL_BUFFER, gone,
+                     REQUEST_FORMAT " uses lkey 0x%x, whose region was deregistered",
+                     REQUEST_ARGS(request), span->sge.lkey);
+        request->blamed = true;
+    } else {
+        note_once("lkey 0x%x is not from ibv_reg_mr; such buffers are checked only if they fail",
+                  span->sge.lkey);
+    }
+}
+
+static void resolve(struct request *request, struct span *span)
+{
+    const struct queue *queue = request->queue;
+    struct region *region = map_get(&queue->device->regions_by_lkey, span->sge.lkey);
+
+    if (!region) {
+        unknown_key(request, span);
+        return;
+    }
+
+    uint64_t offset = span->sge.addr - region->iova;
+    if (offset > region->length || span->sge.length > region->length - offset) {
+        report_error(BAD_LOCAL_BUFFER, &region->origin,
+                     REQUEST_FORMAT " uses " SPAN_FORMAT ", but lkey 0x%x covers %" PRIu64
+                                    " bytes at 0x%" PRIx64,
+                     REQUEST_ARGS(request), SPAN_ARGS(span), region->lkey, region->length,
+                     region->iova);
+    } else if (region->pd->handle != queue->pd->handle) {
+        report_error(BAD_LOCAL_BUFFER, &region->origin,
+                     REQUEST_FORMAT " uses lkey 0x%x, from another protection domain than %s",
+                     REQUEST_ARGS(request), region->lkey, queue->name);
+    } else if (lands_locally(request) && !(region->access & IBV_ACCESS_LOCAL_WRITE)) {
+        report_error(BAD_LOCAL_BUFFER, &region->origin,
+                     REQUEST_FORMAT " writes to lkey 0x%x, which lacks IBV_ACCESS_LOCAL_WRITE",
+                     REQUEST_ARGS(request), region->lkey);
+    } else {
+        span->region = region;
+        span->host = region->host ? region->host + offset : NULL;
+        region->users++;
+        return;
+    }
+    request->blamed = true;
+}
+
+/* Spans that overlap compare equal. */
+static int compare_spans(const void *left, const void *right)
+{
+    const struct span *a = left, *b = right;
+
+    if ((uintptr_t)a->host + a->sge.length <= (uintptr_t)b->host)
+        return -1;
+    return (uintptr_t)b->host + b->sge.length <= (uintptr_t)a->host;
+}
+
+static void unclaim(struct span *span)
+{
+    if (span->claimed)
+        tdelete(span, &claims, compare_spans);
+    span->claimed = false;
+}
+
+static void claim(struct span *span)
+{
+    for (;;) {
+        struct span **found = tsearch(span, &claims, compare_spans);
+
+        if (!found)
+            return;
+
+        struct span *other = *found;
+        if (other == span) {
+            span->claimed = true;
+            return;
+        }
+        if (ledger_checkable(other->owner->queue)) {
+            report_warning(BUFFER_OVERLAP, &other->owner->origin,
+                           REQUEST_FORMAT " lands on " SPAN_FORMAT ", while " REQUEST_FORMAT
+                                          " is outstanding on " SPAN_FORMAT,
+                           REQUEST_ARGS(span->owner), SPAN_ARGS(span), REQUEST_ARGS(other->owner),
+                           SPAN_ARGS(other));
+            return;
+        }
+        unclaim(other);
+    }
+}
+
+/* Pages stay pinned after munmap, so the device can read what would crash the checker. */
+static bool is_mapped(const struct span *span)
+{
+    size_t offset = (uintptr_t)span->host & (getpagesize() - 1);
+
+    return msync(span->host - offset, offset + span->sge.length, MS_ASYNC) == 0;
+}
+
+static bool hash_source(const struct request *request, uint64_t *hash)
+{
+    *hash = 0;
+    for (int i = 0; i < request->span_count; i++) {
+        const struct span *span = &request->spans[i];
+
+        if (span->host && !is_mapped(span))
+            return false;
+        if (span->host)
+            *hash = hash_bytes(*hash, span->host, span->sge.length);
+    }
+    return true;
+}
+
+void buffers_posted(struct request *request)
+{
+    bool is_source = is_send(request->opcode) || is_write(request->opcode);
+
+    if (request->inlined || (!is_source && !lands_locally(request)))
+        return;
+    for (int i = 0; i < request->span_count; i++) {
+        struct span *span = &request->spans[i];
+
+        if (span->sge.length)
+            resolve(request, span);
+        if (span->host && !is_source && rule_enabled(BUFFER_OVERLAP))
+            claim(span);
+    }
+    if (!is_source || !rule_enabled(BUFFER_CHANGED))
+        return;
+    request->hashed = hash_source(request, &request->hash);
+    if (!request->hashed)
+        report_error(BAD_LOCAL_BUFFER, NULL, REQUEST_FORMAT " sends memory that has been unmapped",
+                     REQUEST_ARGS(request));
+}
+
+void buffers_completed(const struct request *request)
+{
+    uint64_t hash;
+
+    if (!request->hashed)
+        return;
+
+    bool mapped = hash_source(request, &hash);
+    if (!mapped || hash != request->hash)
+        report_error(BUFFER_CHANGED, &request->origin,
+                     "the source of " REQUEST_FORMAT " (%" PRIu64 " bytes, from 0x%" PRIx64
+                     ") %s between its post and the completion that covers it",
+                     REQUEST_ARGS(request), request->bytes, request->spans[0].sge.addr,
+                     mapped ? "changed" : "was unmapped");
+}
+
+static void release(struct span *span)
+{
+    unclaim(span);
+    if (span->region)
+        span->region->users--;
+    span->region = NULL;
+    span->host = NULL;
+}
+
+void buffers_released(struct request *request)
+{
+    for (int i = 0; i < request->span_count; i++)
+        release(&request->spans[i]);
+}
+
+void buffers_deregistered(struct request *request, const struct region *region)
+{
+    for (int i = 0; i < request->span_count; i++) {
+        if (request->spans[i].region == region) {
+            release(&request->spans[i]);
+            request->hashed = false;
+            request->blamed = true;
+        }
+    }
+}
+
+void explain_local_failure(const struct request *request, enum ibv_wc_status status)
+{
+    if (status == IBV_WC_LOC_LEN_ERR && request->opcode == OP_RECV) {
+        report_error(BAD_LOCAL_BUFFER, &request->origin,
+                     REQUEST_FORMAT " has room for %" PRIu64 " bytes, and the message was longer",
+                     REQUEST_ARGS(request), request->bytes);
+        return;
+    }
+    for (int i = 0; i < request->span_count && !request->inlined; i++) {
+        const struct span *span = &request->spans[i];
+
+        if (span->sge.length && !span->region) {
+            report_error(BAD_LOCAL_BUFFER, &request->origin,
+                         REQUEST_FORMAT " failed with %s, and no registered region has its lkey "
+                                        "0x%x",
+                         REQUEST_ARGS(request), status_name(status), span->sge.lkey);
+            return;
+        }
+    }
+}

@@ -1,0 +1,23 @@
+/* Names for verbs constants, as findings and traces spell them. */
+#ifndef VERBCHECK_NAMES_H
+#define VERBCHECK_NAMES_H
+
+#include <arpa/inet.h>
+#include <stdint.h>
+
+struct gid_text {
+    char chars[INET6_ADDRSTRLEN];
+};
+
+const char *opcode_name(int opcode);
+const char *state_name(int state);
+const char *status_name(int status);
+const char *qp_type_name(int type);
+struct gid_text gid_name(const uint8_t gid[16]);
+int mtu_bytes(int mtu);
+
+/* A request in a message: "READ wr_id 7". */
+#define REQUEST_FORMAT "%s wr_id %" PRIu64
+#define REQUEST_ARGS(request) opcode_name((request)->opcode), (request)->wr_id
+
+#endif

@@ -1,0 +1,44 @@
+/* ibv_poll_cq. */
+#define _GNU_SOURCE
+#include "checker.h"
+
+static int poll_checked(struct cq *cq, int wanted, struct ibv_wc *wc)
+{
+    /* Another thread is between ibv_start_poll and ibv_end_poll. It has the provider's lock, and
+     * needs the checker's to get out. */
+    while (cq->open_batches)
+        nap_unlocked(10);
+    if (strict_feigns_empty(cq)) {
+        wakeup_polled(cq, false);
+        return 0;
+    }
+
+    int count = settings.strict ? strict_poll(cq, wanted, wc)
+                                : cq->device->real.poll_cq(cq->ibv, wanted, wc);
+    wakeup_polled(cq, count < wanted);
+    for (int i = 0; i < count; i++) {
+        bool receive = completion_polled(cq, &wc[i]);
+
+        strict_poison_failed(&wc[i], receive);
+    }
+    return count;
+}
+
+int hook_poll_cq(struct ibv_cq *ibv, int wanted, struct ibv_wc *wc)
+{
+    ENTER("ibv_poll_cq");
+    struct cq *cq = record_of(&cqs, ibv);
+
+    if (!cq || wanted <= 0) {
+        const struct device *device = record_of(&devices, ibv->context);
+
+        leave();
+        return device->real.poll_cq(ibv, wanted, wc);
+    }
+
+    int count = poll_checked(cq, wanted, wc);
+    if (count >= 0)
+        strict_poison_unfilled(wc + count, wanted - count);
+    leave();
+    return count;
+}

@@ -1,0 +1,36 @@
+/* The options, and the environment variables that carry them from the launcher to the library. */
+#ifndef VERBCHECK_SETTINGS_H
+#define VERBCHECK_SETTINGS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define ENV_STRICT "VERBCHECK_STRICT"
+#define ENV_SEED "VERBCHECK_SEED"
+#define ENV_EXITCODE "VERBCHECK_ERROR_EXITCODE"
+#define ENV_DISABLE "VERBCHECK_DISABLE"
+#define ENV_TRACE "VERBCHECK_TRACE"
+#define ENV_LAUNCHED "VERBCHECK_PID"
+#define ENV_SHARE "VERBCHECK_SHARE"
+
+struct settings {
+    bool strict;
+    uint64_t seed;
+    int error_exitcode; /* 0 leaves the program's status alone */
+    uint32_t disabled;  /* a bit for each enum rule */
+    const char *trace;
+    const char *share;
+    pid_t launched; /* the process that the launcher became */
+};
+
+extern struct settings settings;
+
+void settings_load(void);
+const char *host_name(void);
+
+/* Expands %p, %h and %% in a file name. False for any other % sequence, or when it does not fit. */
+bool expand_file_name(const char *pattern, char *name, size_t size);
+
+#endif

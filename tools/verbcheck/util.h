@@ -1,0 +1,57 @@
+/* Allocation, hashing, bounded text and a hash map. */
+#ifndef VERBCHECK_UTIL_H
+#define VERBCHECK_UTIL_H
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PRINTF(string, first) __attribute__((format(printf, string, first)))
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Zeroed memory. Ends the program, with a message, when there is none. */
+__attribute__((returns_nonnull)) void *allocate(size_t size);
+
+/* Not cryptographic, but a change within one 8-byte word always changes the result. */
+uint64_t hash_bytes(uint64_t seed, const void *data, size_t size);
+
+bool write_all(int fd, const char *data, size_t size);
+
+/* Verbs carries addresses as integers. */
+static inline void *to_pointer(uint64_t address)
+{
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Text that is cut off when it outgrows its buffer. Start it as {0}. */
+struct text {
+    size_t length;
+    char chars[4000];
+};
+
+PRINTF(2, 3) void text_add(struct text *text, const char *format, ...);
+PRINTF(2, 0) void text_vadd(struct text *text, const char *format, va_list args);
+
+/* A map from integers to non-null pointers. Start it as {0}. */
+struct map {
+    struct map_slot {
+        uint64_t key;
+        void *value;
+    } * slots;
+    size_t capacity, count;
+};
+
+void *map_get(const struct map *map, uint64_t key);
+void map_put(struct map *map, uint64_t key, void *value);
+void map_remove(struct map *map, uint64_t key);
+void map_clear(struct map *map);
+void *map_next(const struct map *map, size_t *cursor);
+
+/* Visits each value as a `struct tag *`. The map must not change meanwhile, and `break` acts
+ * as `continue`. */
+#define MAP_EACH(tag, item, map)                                                                   \
+    for (size_t item##_cursor = 0; item##_cursor < (map)->capacity;)                               \
+        for (struct tag * (item) = map_next(map, &item##_cursor); (item); (item) = NULL)
+
+#endif
