@@ -1,10 +1,80 @@
+# `make help` lists the targets. Everything that is made goes under $(BUILD).
 BUILD ?= build
 CFLAGS ?= -O2 -g
 WARNINGS ?= -Wall -Wextra
-.PHONY: all
-all: $(BUILD)/bin/verbslab
-$(BUILD)/bin/verbslab: tools/verbslab/launcher.in
-	@mkdir -p $(@D)
-	sed -e 's|@PROGRAMS@|.|' -e "s|@SOURCE@|$$(realpath --relative-to=$(@D) .)|" $< >$@
-	@chmod +x $@
--include tools/verbcheck/build.mk
+# Debian's own Python comes first, because that is the one that apt gives pytest to.
+PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
+
+LESSONS := pingpong read_loop write_notify
+TWINS := $(LESSONS:%=%_broken)
+PATCHES := $(wildcard $(LESSONS:%=%/mistakes/*.patch))
+# pingpong/mistakes/overpost.patch becomes pingpong_overpost.
+mistake_of = $(subst /mistakes/,_,$(1:.patch=))
+MISTAKES := $(call mistake_of,$(PATCHES))
+PROGRAMS := $(addprefix $(BUILD)/bin/,$(LESSONS) $(TWINS) $(MISTAKES))
+
+# rdma_cm is used if its header is there. RDMACM=no builds without it.
+has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) -x c /dev/null >/dev/null 2>&1 && echo yes)
+ifndef RDMACM
+RDMACM := $(call has_header,rdma/rdma_cma.h)
+endif
+FEATURES := $(if $(filter yes,$(RDMACM)),-DHAVE_RDMACM)
+VERBS_LIBS := $(if $(FEATURES),-lrdmacm) -libverbs
+COMPILE = $(CC) -std=c11 $(WARNINGS) $(FEATURES) $(CPPFLAGS) $(CFLAGS)
+COMMON_HEADERS := $(wildcard common/*.h)
+COMMON_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard common/*.c))
+# V=1 shows the commands.
+SHOW = $(if $(V),,@echo "  $(1) $@";)
+
+.DELETE_ON_ERROR:
+.PHONY: all programs demo clean help FORCE
+
+all: programs verbcheck $(BUILD)/bin/verbslab ## build the lessons, their broken versions and the tools
+
+programs: $(PROGRAMS)
+
+# Holds the compiler's command line, so that a change of it rebuilds what it affects.
+$(BUILD)/settings: FORCE
+	@mkdir -p $(BUILD)/bin $(BUILD)/common $(BUILD)/mistakes
+	@test -n "$(call has_header,infiniband/verbs.h)" || { \
+	    echo "This needs a C compiler and the libibverbs headers. On Debian:"; \
+	    echo "  sudo apt-get install gcc libibverbs-dev"; exit 1; } >&2
+	@echo '$(COMPILE) $(LDFLAGS)' | cmp -s - $@ || echo '$(COMPILE) $(LDFLAGS)' >$@
+
+$(BUILD)/common/%.o: common/%.c $(COMMON_HEADERS) $(BUILD)/settings
+	$(call SHOW,compile) $(COMPILE) -c -o $@ $<
+
+# $(1) is the program and $(2) its source. -iquote lets a patched copy find ../common.
+define program_rule
+$(BUILD)/bin/$(1): $(2) $(COMMON_OBJECTS)
+	$$(call SHOW,build) $$(COMPILE) -iquote common -o $$@ $$^ $$(LDFLAGS) $$(VERBS_LIBS)
+endef
+$(foreach name,$(LESSONS) $(TWINS),\
+    $(eval $(call program_rule,$(name),$(name:%_broken=%)/$(name).c)))
+
+# $(1) is the patch and $(2) its lesson. The patched source is kept, for gdb.
+define mistake_rule
+$(BUILD)/mistakes/$(call mistake_of,$(1)).c: $(2)/$(2).c $(1) tools/apply-patch.awk \
+    | $(BUILD)/settings
+	$$(call SHOW,patch) awk -f tools/apply-patch.awk $(1) $(2)/$(2).c >$$@
+$(call program_rule,$(call mistake_of,$(1)),$(BUILD)/mistakes/$(call mistake_of,$(1)).c)
+endef
+$(foreach patch,$(PATCHES),$(eval $(call mistake_rule,$(patch),$(firstword $(subst /, ,$(patch))))))
+
+$(BUILD)/bin/verbslab: tools/verbslab/launcher.in | $(BUILD)/settings
+	$(call SHOW,write) sed -e 's|@PROGRAMS@|.|' \
+	    -e "s|@SOURCE@|$$(realpath --relative-to=$(@D) .)|" $< >$@ && chmod +x $@
+
+demo: ## install what is missing, build, and run the lessons and their twins
+	@tools/install-packages lab
+	@$(MAKE) -s -j"$$(nproc)" all
+	@$(BUILD)/bin/verbslab demo
+
+clean: ## remove what was built
+	rm -rf $(BUILD)
+
+help: ## show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+include tools/verbcheck/build.mk
+include $(wildcard tests/checks.mk tools/install.mk)

@@ -1,0 +1,154 @@
+#define _GNU_SOURCE
+#include "completions.h"
+
+#include <inttypes.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "deadline.h"
+#include "diagnosis.h"
+
+#define SPIN_TIME (1 * MILLISECOND)
+#define HEARTBEAT (50 * MILLISECOND)
+enum { POLLS_PER_LOOK = 256, MAX_PENALTY = 256 };
+
+/* The target of a READ or WRITE sees no completions, so it cannot tell a busy peer
+ * from a stuck one. Tell it now and then that we are getting on. */
+static void heartbeat(struct connection *c)
+{
+    uint64_t time = roughly_now();
+    if (time < c->waiter.next_heartbeat)
+        return;
+    if (c->waiter.next_heartbeat != 0) {
+        peer_tell(&c->peer, PEER_PROGRESS, NULL);
+        peer_listen(&c->peer);
+    }
+    c->waiter.next_heartbeat = time + MAX(HEARTBEAT, MIN(c->options.timeout / 10, SECOND));
+    if (time > c->started + SECOND)
+        status_line("%" PRIu64 " of %" PRIu64 " %s (%" PRIu64 "%%)", c->done, c->run.iters,
+                    c->options.lesson->unit, 100 * c->done / c->run.iters);
+}
+
+bool completion_check(struct connection *c, const struct ibv_wc *wc)
+{
+    /* The status comes before any other use: a failed completion has no valid
+     * opcode and no valid byte_len. */
+    if (!ledger_retire(&c->ledger, wc))
+        return explain_from_events(c);
+    return wc->status == IBV_WC_SUCCESS || explain_failed_completion(c, wc);
+}
+
+int completions_poll(struct connection *c, struct ibv_wc *wc, int max)
+{
+    /* Only the first `count` entries were written. The rest hold what they held before. */
+    int count = ibv_poll_cq(c->cq, max, wc);
+    if (count < 0) {
+        fail("ibv_poll_cq failed\n  Did the CQ overflow? See docs/errors.md.");
+        explain_from_events(c);
+        return -1;
+    }
+    for (int i = 0; i < count; i++) {
+        if (!completion_check(c, &wc[i])) {
+            c->waiter.books_closed = true; /* the rest of this batch goes unbooked */
+            return -1;
+        }
+    }
+    if (count > 0)
+        heartbeat(c);
+    return count;
+}
+
+/* Spinning sees a completion soonest, but only pays if one comes soon. When a spin
+ * comes to nothing, the next waits go straight to sleep: twice as many each time. */
+static int spin(struct connection *c, struct ibv_wc *wc, int max)
+{
+    struct waiter *w = &c->waiter;
+    if (w->sleeps_due > 0) {
+        w->sleeps_due--;
+        return 0;
+    }
+    uint64_t end = 0;
+    for (;;) {
+        /* A poll only reads memory. Keep the clock and system calls out of this loop. */
+        for (int i = 0; i < POLLS_PER_LOOK; i++) {
+            int count = completions_poll(c, wc, max);
+            if (count != 0) {
+                w->penalty /= 2;
+                return count;
+            }
+        }
+        if (end == 0)
+            end = now() + SPIN_TIME;
+        else if (now() > end)
+            break;
+        sched_yield(); /* whoever we wait for may need this very core */
+    }
+    w->sleeps_due = w->penalty;
+    w->penalty = MIN(2 * w->penalty + 1, MAX_PENALTY);
+    return 0;
+}
+
+bool completions_arm(struct connection *c)
+{
+    pause_for(c->options.arm_delay);
+    int error = ibv_req_notify_cq(c->cq, 0); /* 0: for any completion, solicited or not */
+    return !error || fail("ibv_req_notify_cq failed: %s\n  See docs/errors.md.", strerror(error));
+}
+
+bool completions_sleep(struct connection *c, const char *waiting_for)
+{
+    uint64_t start = now();
+    while (!peer_lost(&c->peer)) {
+        struct pollfd watch[] = {{c->channel->fd, POLLIN, 0},
+                                 {c->device.context->async_fd, POLLIN, 0},
+                                 {c->peer.socket, POLLIN, 0}};
+        if (!wait_until(watch, 3, MAX(start, c->peer.progress_at) + c->options.timeout))
+            break;
+        struct ibv_cq *cq;
+        void *unused;
+        if (watch[0].revents && ibv_get_cq_event(c->channel, &cq, &unused) == 0) {
+            ibv_ack_cq_events(cq, 1); /* ibv_destroy_cq() blocks until every event is acked */
+            return true;
+        }
+        if (watch[1].revents && !async_events_harmless(c))
+            return false;
+        if (watch[2].revents)
+            peer_listen(&c->peer);
+    }
+    return explain_silence(c, waiting_for);
+}
+
+int completions_wait(struct connection *c, struct ibv_wc *wc, int max, const char *waiting_for)
+{
+    if (interrupted()) {
+        gave_up(0, waiting_for);
+        return -1;
+    }
+    int count = completions_poll(c, wc, max);
+    if (count == 0 && !c->options.events)
+        count = spin(c, wc, max);
+    while (count == 0) {
+        /* Arm, poll once more, and only then sleep. Arming asks for an event at the
+         * next completion. One that came between the last poll and the arming raises
+         * none, and without the second poll we would sleep right beside it. */
+        if (!completions_arm(c))
+            return -1;
+        count = completions_poll(c, wc, max);
+        if (count != 0)
+            break;
+        if (!completions_sleep(c, waiting_for))
+            return -1;
+        /* This can find nothing: the event may be for a completion that we took earlier. */
+        count = completions_poll(c, wc, max);
+    }
+    return count;
+}
+
+void consume_slowly(struct connection *c)
+{
+    if (c->options.consumer_delay > 0 && !peer_lost(&c->peer)) {
+        pause_for(c->options.consumer_delay);
+        heartbeat(c);
+    }
+}

@@ -1,0 +1,285 @@
+/* read_loop_broken: posts every READ at once
+ *
+ * Symptom: ibv_post_send fails with ENOMEM. On a device that keeps up with the posts,
+ *          the data is wrong instead.
+ * Cause:   Nothing paces the READs. The send queue has room for 16 and the program posts
+ *          1000, all landing in the same 16 buffers. max_rd_atomic does not help: it
+ *          holds READs back inside the send queue, not in front of it.
+ * Fix:     Keep a window. Post a READ only when a completion has freed a place in the
+ *          send queue and a buffer to land in.
+ * Run:     verbslab pair read_loop_broken
+ * Expect:  refused RDMA read #\d+: the queue is full|wrong data: expected message
+ * Rule:    sq-overflow
+ * Report:  2
+ * Order:   50
+ * Hint:    Run it with -n 16, then with -n 100. How many READs does it post before it
+ *          first waits?
+ * Hint:    A READ holds two things until its completion is taken. How many of each are
+ *          there?
+ * Hint:    read_buffers() should post only while the window has room: see
+ *          common/window.h.
+ */
+#define _GNU_SOURCE
+#include <endian.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "../common/completions.h"
+#include "../common/connection.h"
+#include "../common/memory.h"
+#include "../common/payload.h"
+#include "../common/report.h"
+#include "../common/window.h"
+
+static const struct lesson lesson = {
+    .name = "read_loop",
+    .summary = "The server RDMA-READs the client's buffers in a loop, and checks every byte.",
+    .unit = "reads",
+    .has = HAS_DEPTH | HAS_CONSUMER_DELAY,
+    .rx_depth = 32,
+};
+
+/* On the wire, so big-endian and without padding. */
+union message {
+    struct advert {
+        uint64_t addr;
+        uint32_t rkey, size;
+    } advert;
+    struct receipt {
+        uint64_t reads, most_in_flight;
+    } receipt;
+};
+
+struct buffer {
+    char *data;
+    struct ibv_mr *mr;
+};
+
+struct read_loop {
+    struct connection c;
+    uint32_t depth, adverts;
+    union message *messages; /* the adverts, then the receipt */
+    struct ibv_mr *messages_mr;
+    struct buffer *buffers; /* client: one for each advert; server: one for each READ in flight */
+    uint32_t buffer_count;
+    struct window window; /* the server's READs in flight, and which buffers they land in */
+    uint64_t posted, most_in_flight;
+};
+
+static struct ibv_sge message_at(const struct read_loop *r, uint32_t index)
+{
+    return (struct ibv_sge){(uintptr_t)&r->messages[index], sizeof *r->messages,
+                            r->messages_mr->lkey};
+}
+
+static bool post_receive(struct read_loop *r, uint32_t index)
+{
+    struct ibv_sge message = message_at(r, index);
+    struct ibv_recv_wr wr = {.sg_list = &message, .num_sge = 1}, *bad = &wr;
+    wr.wr_id = ledger_add_recv(&r->c.ledger);
+    int error = ibv_post_recv(r->c.qp, &wr, &bad);
+    return error == 0 || post_refused(&r->c.ledger, bad->wr_id, error);
+}
+
+static bool post_send(struct read_loop *r, uint32_t index)
+{
+    struct ibv_sge message = message_at(r, index);
+    struct ibv_send_wr wr = {
+        .opcode = IBV_WR_SEND, .sg_list = &message, .num_sge = 1, .send_flags = IBV_SEND_SIGNALED};
+    struct ibv_send_wr *bad = &wr;
+    wr.wr_id = ledger_add_send(&r->c.ledger, &wr);
+    int error = ibv_post_send(r->c.qp, &wr, &bad);
+    return error == 0 || post_refused(&r->c.ledger, bad->wr_id, error);
+}
+
+static bool await_messages(struct read_loop *r, uint32_t count, const char *what)
+{
+    while (count > 0) {
+        struct ibv_wc wc;
+        if (completions_wait(&r->c, &wc, 1, what) < 0)
+            return false;
+        if (wr_kind(wc.wr_id) != WR_RECV)
+            continue;
+        if (wc.byte_len != sizeof *r->messages)
+            return fail("the peer sent a message of %u bytes\n  Both sides must run read_loop.",
+                        wc.byte_len);
+        count--;
+    }
+    return true;
+}
+
+/* The client. No pause is needed between the adverts: each has memory of its own, a
+ * place in our send queue, and a receive that the server posted before connecting. */
+static bool lend_buffers(struct read_loop *r)
+{
+    for (uint32_t i = 0; i < r->adverts; i++) {
+        struct buffer *b = &r->buffers[i];
+        payload_fill(b->data, r->c.run.size, i + 1);
+        r->messages[i].advert = (struct advert){htobe64((uintptr_t)b->data), htobe32(b->mr->rkey),
+                                                htobe32(r->c.run.size)};
+        if (!post_send(r, i))
+            return false;
+    }
+    /* Our device serves the READs by itself, and we get no completion for them. Only
+     * the server can tell us when the buffers are ours again. */
+    if (!await_messages(r, 1, "the server's receipt"))
+        return false;
+    r->c.done = be64toh(r->messages[r->adverts].receipt.reads);
+    r->most_in_flight = be64toh(r->messages[r->adverts].receipt.most_in_flight);
+    return true;
+}
+
+static bool post_read(struct read_loop *r)
+{
+    const struct advert *advert = &r->messages[r->posted++ % r->adverts].advert;
+    /* The size is the peer's word, and it is our memory that the data lands in. */
+    if (be32toh(advert->size) != r->c.run.size)
+        return fail("the peer advertised a buffer of %u bytes, not %u\n"
+                    "  Both sides must run read_loop.",
+                    be32toh(advert->size), r->c.run.size);
+
+    uint32_t slot = window_take(&r->window);
+    r->most_in_flight = MAX(r->most_in_flight, r->window.used);
+    struct buffer *b = &r->buffers[slot];
+    struct ibv_sge landing = {(uintptr_t)b->data, r->c.run.size, b->mr->lkey};
+    struct ibv_send_wr wr = {
+        .opcode = IBV_WR_RDMA_READ,
+        .sg_list = &landing, /* where the data goes, and how much to read */
+        .num_sge = 1,
+        .send_flags = IBV_SEND_SIGNALED,              /* the completion says the data is here */
+        .wr.rdma.remote_addr = be64toh(advert->addr), /* an address in the peer's process */
+        .wr.rdma.rkey = be32toh(advert->rkey),        /* its permission to read there */
+    };
+    struct ibv_send_wr *bad = &wr;
+    wr.wr_id = ledger_add_send(&r->c.ledger, &wr);
+    int error = ibv_post_send(r->c.qp, &wr, &bad);
+    return error == 0 || post_refused(&r->c.ledger, bad->wr_id, error);
+}
+
+/* READs complete in the order of posting, so a completion is for the oldest in flight. */
+static bool take_data(struct read_loop *r)
+{
+    consume_slowly(&r->c);
+    const struct buffer *b = &r->buffers[window_release(&r->window)];
+    return payload_check(b->data, r->c.run.size, r->c.done++ % r->adverts + 1);
+}
+
+/* The server. */
+static bool read_buffers(struct read_loop *r)
+{
+    if (!await_messages(r, r->adverts, "the client's adverts"))
+        return false;
+    r->window = (struct window){.size = r->depth};
+    while (r->c.done < r->c.run.iters) {
+        /* BUG: posts all the READs, however many are still in flight. */
+        while (r->posted < r->c.run.iters)
+            if (!post_read(r))
+                return false;
+
+        /* No sleep is long enough to stand in for this: only the count says what is done. */
+        struct ibv_wc wc[BATCH];
+        int count = completions_wait(&r->c, wc, BATCH, "a READ to complete");
+        if (count < 0)
+            return false;
+        for (int i = 0; i < count; i++)
+            if (!take_data(r))
+                return false;
+    }
+    r->messages[r->adverts].receipt =
+        (struct receipt){htobe64(r->c.done), htobe64(r->most_in_flight)};
+    return post_send(r, r->adverts);
+}
+
+/* A device has one limit for the READs it sends and another for those it serves, and
+ * they can differ widely. Both sides work out the same depth from the two hellos. */
+static uint32_t agree_on_depth(const struct connection *c)
+{
+    const struct hello *reader = c->is_server ? &c->mine : &c->theirs;
+    const struct hello *owner = c->is_server ? &c->theirs : &c->mine;
+    uint32_t limit = MIN(reader->max_qp_init_rd_atom, owner->max_qp_rd_atom);
+    if (c->run.depth > limit)
+        note("the devices allow %u READs at once, not %u", limit, c->run.depth);
+    return MIN(c->run.depth, limit);
+}
+
+static bool register_memory(struct read_loop *r)
+{
+    size_t bytes = (r->adverts + 1) * sizeof *r->messages;
+    uint32_t count = r->c.is_server ? r->depth : r->adverts;
+    if (!(r->messages = memory_alloc(bytes)) ||
+        !(r->buffers = memory_alloc(count * sizeof *r->buffers)))
+        return false;
+    for (; r->buffer_count < count; r->buffer_count++)
+        if (!(r->buffers[r->buffer_count].data = memory_alloc(r->c.run.size)))
+            return false;
+
+    /* An rkey opens a whole region, so each buffer gets its own, for reading only. The
+     * server lends nothing, except that iWARP delivers a READ's data as a remote write. */
+    unsigned access = r->c.is_server ? IBV_ACCESS_LOCAL_WRITE : IBV_ACCESS_REMOTE_READ;
+    if (r->c.is_server && r->c.mine.transport == IWARP)
+        access |= IBV_ACCESS_REMOTE_WRITE;
+    for (struct buffer *b = r->buffers; b < r->buffers + count; b++)
+        if (!(b->mr = ibv_reg_mr(r->c.pd, b->data, r->c.run.size, access)))
+            return registration_failed();
+    r->messages_mr = ibv_reg_mr(r->c.pd, r->messages, bytes, IBV_ACCESS_LOCAL_WRITE);
+    return r->messages_mr || registration_failed();
+}
+
+static bool prepare(struct read_loop *r)
+{
+    r->depth = agree_on_depth(&r->c);
+    if (r->depth == 0)
+        return fail("one of the devices cannot do RDMA READ\n  Choose another with -d.");
+    /* More adverts than landing buffers, so that no buffer gets the same data twice
+     * running. Otherwise a READ that brought nothing would pass the check. */
+    r->adverts = MAX(r->c.run.rx_depth, r->depth + 1);
+
+    struct queue_plan server = {
+        .send_queue = r->depth,
+        .recv_queue = r->adverts,
+        .completion_queue = r->depth + r->adverts,
+        .max_rd_atomic = (uint8_t)r->depth,
+    };
+    struct queue_plan client = {
+        .send_queue = r->adverts,
+        .recv_queue = 1,
+        .completion_queue = r->adverts + 1,
+        .max_dest_rd_atomic = (uint8_t)r->depth, /* at least the server's max_rd_atomic */
+        .remote_access = IBV_ACCESS_REMOTE_READ,
+    };
+    if (!connection_create(&r->c, r->c.is_server ? server : client) || !register_memory(r))
+        return false;
+    if (!r->c.is_server)
+        return post_receive(r, r->adverts);
+    for (uint32_t i = 0; i < r->adverts; i++)
+        if (!post_receive(r, i))
+            return false;
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    static struct read_loop r;
+    bool ok = connection_open(&r.c, parse_options(&lesson, argc, argv)) && prepare(&r) &&
+              connection_start(&r.c) && (r.c.is_server ? read_buffers(&r) : lend_buffers(&r));
+
+    /* The QP goes first: until then, a READ may still be using a buffer. */
+    ok = connection_finish(&r.c, ok);
+    for (uint32_t i = 0; i < r.buffer_count; i++) {
+        if (r.buffers[i].mr)
+            ibv_dereg_mr(r.buffers[i].mr);
+        free(r.buffers[i].data);
+    }
+    if (r.messages_mr)
+        ibv_dereg_mr(r.messages_mr);
+    free(r.buffers);
+    free(r.messages);
+    connection_close(&r.c);
+
+    struct figure figures[] = {
+        {"depth", "agreed read depth", r.depth, NULL},
+        {"max_in_flight", "most reads in flight", (double)r.most_in_flight, NULL},
+        {0},
+    };
+    return ok && report(&r.c, 1, figures) ? 0 : 1;
+}
