@@ -64,8 +64,8 @@ class Broken:
     def source(self) -> str:
         if self.is_twin:
             return self.file.read_text()
-        return system.output(["awk", "-f", paths.SOURCE / "tools/apply-patch.awk", self.file,
-                              lesson_file(self.lesson)]).decode()
+        return system.output(["awk", "-f", "tools/apply-patch.awk", self.file,
+                              f"{self.lesson}/{self.lesson}.c"], paths.SOURCE).decode()
 
     def changes(self, context: int = 2) -> list[str]:
         """A unified diff from the lesson, leaving out the opening comments."""
