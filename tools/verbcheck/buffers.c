@@ -198,13 +198,7 @@ void buffers_deregistered(struct request *request, const struct region *region)
 
 void explain_local_failure(const struct request *request, enum ibv_wc_status status)
 {
-    if (status == IBV_WC_LOC_LEN_ERR && request->opcode == OP_RECV) {
-        report_error(BAD_LOCAL_BUFFER, &request->origin,
-                     REQUEST_FORMAT " has room for %" PRIu64 " bytes, and the message was longer",
-                     REQUEST_ARGS(request), request->bytes);
-        return;
-    }
-    for (int i = 0; i < request->span_count && !request->inlined; i++) {
+    for (int i = 0; i < request->span_count && status != IBV_WC_LOC_LEN_ERR; i++) {
         const struct span *span = &request->spans[i];
 
         if (span->sge.length && !span->region) {
@@ -215,4 +209,10 @@ void explain_local_failure(const struct request *request, enum ibv_wc_status sta
             return;
         }
     }
+    if (request->opcode == OP_RECV && status != IBV_WC_LOC_PROT_ERR)
+        report_error(BAD_LOCAL_BUFFER, &request->origin,
+                     REQUEST_FORMAT " has room for %" PRIu64 " bytes, and failed with %s, %s",
+                     REQUEST_ARGS(request), request->bytes, status_name(status),
+                     status == IBV_WC_LOC_LEN_ERR ? "so the message was longer"
+                                                  : "which on Soft-RoCE means a longer message");
 }

@@ -46,7 +46,7 @@ static struct request *match_successful(struct qp *qp, const struct ibv_wc *wc)
     struct queue *queue = receive ? receive_queue(qp) : &qp->sq;
     struct request *request = receive ? match_receive(queue, wc) : match_send(queue, wc);
 
-    if (!request && ledger_checkable(queue) && !queue->inexact && queue->retired)
+    if (!request && ledger_checkable(queue) && !queue->inexact)
         ledger_give_up(queue, "a completion matches no request that verbcheck saw");
     qp->peer.receives += receive;
     return request;

@@ -1,0 +1,63 @@
+/* cases NAME:bad NAME:ok ... runs each in a child, since starting a program in an emulated guest
+ * takes longer than most cases do. A single case runs in the process itself. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <sys/wait.h>
+
+#include "fixture.h"
+
+enum {
+    MAX_CASES = 128,
+    DEADLINE_SECONDS = 40
+};
+
+static struct {
+    const char *name;
+    void (*run)(bool bad);
+} cases[MAX_CASES];
+static int case_count;
+
+void add_case(const char *name, void (*run)(bool bad))
+{
+    CHECK(case_count < MAX_CASES);
+    cases[case_count].name = name;
+    cases[case_count++].run = run;
+}
+
+static _Noreturn void run_case(const char *word)
+{
+    size_t length = strcspn(word, ":");
+
+    alarm(DEADLINE_SECONDS);
+    for (int i = 0; i < case_count; i++) {
+        if (strlen(cases[i].name) == length && strncmp(cases[i].name, word, length) == 0) {
+            cases[i].run(strcmp(word + length, ":bad") == 0);
+            exit(0);
+        }
+    }
+    fprintf(stderr, "there is no case %s\n", word);
+    exit(2);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 2)
+        run_case(argv[1]);
+
+    /* Loaded once here rather than in every child. */
+    ibv_free_device_list(ibv_get_device_list(NULL));
+    dlopen("libdw.so.1", RTLD_NOW);
+    dlopen("libgcc_s.so.1", RTLD_NOW);
+    for (int i = 1; i < argc; i++) {
+        int status;
+
+        fprintf(stderr, "== begin %s\n", argv[i]);
+        pid_t child = fork();
+        if (child == 0)
+            run_case(argv[i]);
+        CHECK(waitpid(child, &status, 0) == child);
+        fprintf(stderr, "== end %d\n",
+                WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+    }
+    return 0;
+}

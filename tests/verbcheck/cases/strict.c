@@ -1,0 +1,128 @@
+/* Assumptions that Soft-RoCE happens to meet, and correct programs that --strict must not stall. */
+#define _GNU_SOURCE
+#include "fixture.h"
+
+enum {
+    ROUNDS = 24
+};
+
+STRICT_CASE(reuses_source_at_once)
+{
+    open_pair(DEFAULT);
+    for (int round = 1; round <= ROUNDS; round++) {
+        a.buffer[0] = (char)round;
+        POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED);
+        a.buffer[bad ? 0 : 8] = -1;
+        expect_success(a.cq, 1);
+        CHECK(b.buffer[0] == round);
+    }
+}
+
+STRICT_CASE(reuses_batch_source_at_once)
+{
+    open_pair(SHAPE(.extended = true));
+
+    struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(a.qp);
+    for (int round = 1; round <= ROUNDS; round++) {
+        a.buffer[0] = (char)round;
+        ibv_wr_start(qp);
+        qp->wr_flags = IBV_SEND_SIGNALED;
+        ibv_wr_rdma_write(qp, b.mr->rkey, (uintptr_t)b.buffer);
+        ibv_wr_set_sge(qp, a.mr->lkey, (uintptr_t)a.buffer, 8);
+        CHECK(ibv_wr_complete(qp) == 0);
+        a.buffer[bad ? 0 : 8] = -1;
+        expect_success(a.cq, 1);
+        CHECK(b.buffer[0] == round);
+    }
+}
+
+STRICT_CASE(counts_on_free_slots)
+{
+    open_pair(DEFAULT);
+    for (size_t round = 1; round <= 3 * (size_t)DEPTH; round++) {
+        unsigned flags = !bad && round % DEPTH == 0 ? IBV_SEND_SIGNALED : 0;
+
+        a.buffer[round] = 1;
+        CHECK(POST(a, RDMA_WRITE, SGE(a, round, 1), REMOTE(b, round), .send_flags = flags) == 0);
+        await_byte(&b.buffer[round], 1);
+        expect_success(a.cq, flags != 0);
+    }
+}
+
+STRICT_CASE(trusts_failed_opcode)
+{
+    open_pair(DEFAULT);
+    CHECK(modify(&a, IBV_QPS_ERR, IBV_QP_STATE) == 0);
+    POST(a, SEND, SGE(a, 0, 8), SIGNALED, .wr_id = 6);
+
+    struct ibv_wc wc = next_completion(a.cq);
+    CHECK(wc.status == IBV_WC_WR_FLUSH_ERR && wc.wr_id == 6 && wc.qp_num == a.qp->qp_num);
+    CHECK(!bad || wc.opcode == IBV_WC_SEND);
+}
+
+/* The reply is posted only once the send's completion is in the CQ, as its event shows. */
+STRICT_CASE(expects_send_before_reply)
+{
+    struct ibv_cq *cq;
+    void *cq_context;
+
+    open_pair(SHAPE(.events = true));
+    for (int round = 0; round < ROUNDS; round++) {
+        RECEIVE(a, 1, SGE(a, 64, 8));
+        ibv_req_notify_cq(a.cq, 0);
+        CHECK(ibv_poll_cq(a.cq, 1, &(struct ibv_wc){0}) == 0);
+        POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED, .wr_id = 2);
+        CHECK(ibv_get_cq_event(a.channel, &cq, &cq_context) == 0);
+        POST(b, SEND, SGE(b, 0, 8), SIGNALED);
+        expect_success(b.cq, 1);
+
+        uint64_t first = next_completion(a.cq).wr_id, second = next_completion(a.cq).wr_id;
+        CHECK(first + second == 3);
+        CHECK(!bad || first == 2);
+        printf("%d", (int)first);
+    }
+}
+
+STRICT_CASE(ignores_poll_result)
+{
+    struct ibv_wc wc = {0};
+
+    open_pair(DEFAULT);
+    for (int round = 0; round < ROUNDS / 3; round++) {
+        a.buffer[0] = (char)(round + 1);
+        POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED);
+        await_byte(b.buffer, a.buffer[0]);
+        usleep(5000);
+        while (ibv_poll_cq(a.cq, 1, &wc) == 0 && !bad)
+            continue;
+        CHECK(wc.status == IBV_WC_SUCCESS);
+    }
+}
+
+CLEAN_CASE(never_polls)
+{
+    open_pair(DEFAULT);
+    a.buffer[0] = 1;
+    POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0));
+    await_byte(b.buffer, 1);
+}
+
+CLEAN_CASE(each_queue_stays_in_order)
+{
+    uint64_t next[2] = {0, 0};
+
+    open_pair(SHAPE(.depth = 8));
+    for (size_t round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < 8; i++) {
+            RECEIVE(a, 8 * round + i, SGE(a, 64 + 8 * i, 8));
+            POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 64), SIGNALED, .wr_id = 8 * round + i);
+            POST(b, SEND, SGE(b, 0, 8), SIGNALED);
+            expect_success(b.cq, 1);
+        }
+        for (int i = 0; i < 16; i++) {
+            struct ibv_wc wc = next_completion(a.cq);
+
+            CHECK(wc.status == IBV_WC_SUCCESS && wc.wr_id == next[wc.opcode == IBV_WC_RECV]++);
+        }
+    }
+}

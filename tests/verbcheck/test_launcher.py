@@ -1,0 +1,82 @@
+"""The command line, and what works with no RDMA device."""
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from checked import BUILT, VERBCHECK
+from verbslab import paths
+
+LIBRARY = VERBCHECK.parent.parent / "lib/verbslab/libverbcheck.so"
+
+
+def verbcheck(*words, program=VERBCHECK):
+    return subprocess.run([program, *words], capture_output=True, text=True, timeout=30)
+
+
+def test_units():
+    result = subprocess.run([BUILT / "units"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("words, status, message", [
+    ([], 2, "name a program"),
+    (["--stritc", "true"], 2, "unknown option --stritc"),
+    (["--seed"], 2, "--seed needs a value"),
+    (["--seed", "-1", "true"], 2, "--seed takes a whole number"),
+    (["--seed", "18446744073709551616", "true"], 2, "--seed takes a whole number"),
+    (["--error-exitcode=256", "true"], 2, "from 1 to 255, not '256'"),
+    (["--error-exitcode=1x", "true"], 2, "from 1 to 255, not '1x'"),
+    (["--disable", "sq-overflow,sq-over", "true"], 2, "no rule 'sq-over'; --list-rules"),
+    (["--trace", "/no/such/folder/t", "true"], 2, "cannot write the trace"),
+    (["--trace", "/tmp", "true"], 2, "it is a folder"),
+    (["--trace", "t%", "true"], 2, "--trace takes a file name"),
+    (["no-such-program"], 127, "no-such-program is not on PATH"),
+    (["./no-such-program"], 127, "cannot run ./no-such-program"),
+    (["/etc/passwd"], 126, "Permission denied"),
+])
+def test_wrong_call(words, status, message):
+    result = verbcheck(*words)
+    assert (result.returncode, result.stdout) == (status, "")
+    assert message in result.stderr
+
+
+def test_program_keeps_its_arguments_and_status():
+    result = verbcheck("--error-exitcode=9", "sh", "-c", 'echo "$@"; exit 5', "sh", "--strict", "-h")
+    assert (result.returncode, result.stdout) == (5, "--strict -h\n")
+
+
+def test_a_run_that_checks_nothing_says_so():
+    assert "true itself opened no RDMA device" in verbcheck("true").stderr
+
+
+def test_static_program_is_refused(tmp_path):
+    (tmp_path / "static.c").write_text("void _start(void) { __builtin_trap(); }")
+    subprocess.run(["cc", "-static", "-nostdlib", "static.c"], cwd=tmp_path, check=True)
+    result = verbcheck(tmp_path / "a.out")
+    assert result.returncode == 126 and "statically linked" in result.stderr
+
+
+def test_installed_copy_finds_its_library(tmp_path):
+    prefix = tmp_path / "a prefix: odd"
+    (prefix / "bin").mkdir(parents=True)
+    shutil.copy(VERBCHECK, prefix / "bin")
+    os.symlink(prefix / "bin/verbcheck", tmp_path / "link")
+    assert "run make or make install" in verbcheck("true", program=tmp_path / "link").stderr
+
+    (prefix / "lib/verbslab").mkdir(parents=True)
+    shutil.copy(LIBRARY, prefix / "lib/verbslab")
+    maps = verbcheck("cat", "/proc/self/maps", program=tmp_path / "link").stdout
+    assert f"{prefix}/lib/verbslab/libverbcheck.so" in maps
+    assert "libibverbs" not in maps and "libdw" not in maps
+
+
+@pytest.mark.parametrize("page", ["docs/verbcheck.md", "tools/verbcheck/verbcheck.1"])
+def test_every_rule_and_option_is_documented(page):
+    text = (paths.SOURCE / page).read_text().replace("\\-", "-")
+    rules = re.findall(r"^\S+", verbcheck("--list-rules").stdout, re.M)
+    options = re.findall(r"--[a-z-]+", verbcheck("--help").stdout)
+    assert rules and options
+    assert [name for name in rules + options if name not in text] == []

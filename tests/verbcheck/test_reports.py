@@ -1,0 +1,73 @@
+"""What a run prints and returns."""
+import re
+import signal
+
+from checked import BUILT, CASES, LOCAL_SHARE, VERBCHECK, findings, run_cases
+
+
+def run(lab, *words):
+    return lab.server.run([VERBCHECK, *words], env=LOCAL_SHARE)
+
+
+def test_repeats_are_counted_and_the_status_stands(lab):
+    result = run(lab, CASES, "repeats_a_mistake:bad")
+    assert result.status == 3
+    assert [finding.rule for finding in findings(result.stderr)] == ["buffer-changed"]
+    assert result.stderr.endswith("verbcheck: summary: 50 errors, 0 warnings in cases\n"
+                                  "  buffer-changed: 50 (1 shown)\n")
+
+
+def test_error_exitcode_is_for_errors_only(lab):
+    result = run(lab, "--error-exitcode=42", CASES, "repeats_a_mistake:ok")
+    assert (result.status, result.stdout) == (42, "done\n")
+    warned = run(lab, "--error-exitcode=42", CASES, "reads_overlap:bad")
+    assert warned.status == 0 and "0 errors, 1 warning in" in warned.stderr
+
+
+def test_rules_can_be_switched_off(lab):
+    options = ["--disable", "sq-overflow,buffer-changed", "--disable=read-depth"]
+    outcomes = run_cases(lab, ["sq_overflow:bad", "depth_zero:bad", "rq_overflow:bad"], options)
+    assert [len(outcome.findings) for outcome in outcomes.values()] == [0, 0, 1]
+
+
+def test_finding_comes_before_the_call_blocks(lab):
+    job = lab.server.start([VERBCHECK, CASES, "never_armed:bad"], env=LOCAL_SHARE)
+    assert job.wait_for(r"missed-wakeup: .* never been armed.*\n  call: +ibv_get_cq_event")
+    job.signal(signal.SIGTERM)
+    assert job.wait().status == 128 + signal.SIGTERM
+
+
+def test_stripped_program_gives_offsets(lab):
+    result = run(lab, BUILT / "cases-stripped", "rq_overflow:bad")
+    assert re.search(r"call: +ibv_post_recv at \S*cases-stripped\+0x[0-9a-f]+\n", result.stderr)
+
+
+def test_lines_degrade_without_libdw(lab):
+    """An empty file hides the real library from the loader."""
+    folder = lab.scratch / "no-libdw"
+    folder.mkdir()
+    (folder / "libdw.so.1").touch()
+    result = lab.server.run([VERBCHECK, CASES, "rq_overflow:bad"],
+                            env={**LOCAL_SHARE, "LD_LIBRARY_PATH": "/lab/no-libdw"})
+    assert re.search(r"call: +ibv_post_recv at \S*cases\+0x[0-9a-f]+\n", result.stderr)
+
+
+def test_what_is_not_understood_is_mentioned(lab):
+    result = run(lab, CASES, "remote_unknown_key:ok")
+    assert len(re.findall("note: .* no longer checked: ibv_bind_mw", result.stderr)) == 1
+
+
+def test_memory_does_not_follow_the_length_of_the_run(lab):
+    outcomes = run_cases(lab, ["long_run:ok", "long_run:bad"])
+    assert [outcome.status for outcome in outcomes.values()] == [0, 0], outcomes
+
+
+def test_seed_decides_the_order_of_completions(lab):
+    def order(guest, seed):
+        words = [VERBCHECK, "--strict", "--seed", seed, CASES, "expects_send_before_reply:ok"]
+        return guest.start(words, env=LOCAL_SHARE)
+
+    jobs = [order(lab.server, "1"), order(lab.client, "1"), order(lab.server, "2")]
+    first, again, other = (job.wait().stdout for job in jobs)
+    assert set(first) == {"1", "2"}
+    assert first == again != other

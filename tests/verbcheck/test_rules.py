@@ -1,0 +1,83 @@
+"""Each case of cases/ trips its rule at the marked lines, and its near miss trips nothing."""
+import re
+import subprocess
+
+import pytest
+
+from checked import BUILT, VERBCHECK, assert_clean, cases_of, run_cases
+
+RULE_CASES = cases_of("CASE")
+STRICT_CASES = cases_of("STRICT_CASE")
+ALL_CASES = cases_of("CASE", "STRICT_CASE", "CLEAN_CASE")
+
+
+def words(cases, form):
+    return [f"{case.name}:{form}" for case in cases]
+
+
+#: Each batch runs once, when the first test needs it.
+BATCHES = {
+    "plain": (words(RULE_CASES, "bad") + words(ALL_CASES, "ok"), []),
+    "strict": (words(STRICT_CASES, "bad") + words(ALL_CASES, "ok"), ["--strict"]),
+    "unchecked": (words(STRICT_CASES, "bad"), None),
+}
+
+
+@pytest.fixture(scope="module")
+def finished():
+    return {}
+
+
+@pytest.fixture
+def outcome(lab, finished):
+    def of(batch, case, form):
+        if batch not in finished:
+            finished[batch] = run_cases(lab, *BATCHES[batch])
+        return finished[batch][f"{case.name}:{form}"]
+    return of
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
+
+
+def assert_named(case, outcome):
+    assert outcome.status == 0, outcome.stderr
+    assert len(outcome.findings) == 1, outcome.stderr
+    finding = outcome.findings[0]
+    assert re.match(case.expected, finding.headline), outcome.stderr
+    assert case.marks
+    for label, place in case.marks.items():
+        assert place in finding.places(label), outcome.stderr
+    assert re.search(r"^  fix: +\S.*\n  lesson: +\w+/README.md$", finding.body, re.M)
+
+
+def test_every_rule_has_a_case():
+    listing = subprocess.run([VERBCHECK, "--list-rules"], capture_output=True, text=True).stdout
+    assert ({line.split()[0] for line in listing.splitlines()}
+            == {case.expected.split(": ")[1] for case in RULE_CASES})
+
+
+@each(RULE_CASES)
+def test_mistake_is_named(outcome, case):
+    assert_named(case, outcome("plain", case, "bad"))
+
+
+@each(ALL_CASES)
+@pytest.mark.parametrize("batch", ["plain", "strict"])
+def test_legal_program_is_clean(outcome, batch, case):
+    assert_clean(outcome(batch, case, "ok"))
+
+
+@each(STRICT_CASES)
+def test_strict_exposes_what_the_device_hides(outcome, case):
+    hidden, exposed = outcome("unchecked", case, "bad"), outcome("strict", case, "bad")
+    assert hidden.status == 0, hidden.stderr
+    assert exposed.status == 1 and "CHECK failed" in exposed.stderr, exposed.stderr
+
+
+def test_lines_are_found_without_optimisation(lab):
+    cases = [case for case in RULE_CASES if case.name in ("source_changed", "rq_overflow")]
+    outcomes = run_cases(lab, words(cases, "bad"), program=BUILT / "cases-O0")
+    for case in cases:
+        assert_named(case, outcomes[f"{case.name}:bad"])

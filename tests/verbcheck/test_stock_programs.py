@@ -1,0 +1,30 @@
+"""Debian's own verbs programs run to the end with no error."""
+import pytest
+
+from checked import VERBCHECK, findings
+from verbslab.pair import run_pair
+
+PINGPONG = "-g 1 -n 30"
+PERFTEST = "-x 1 -n 200 -s 1024 -F"
+#: Each program with the rules that it rightly draws; docs/verbcheck.md gives the reasons.
+PROGRAMS = {
+    f"ibv_rc_pingpong {PINGPONG}": {"buffer-overlap"},
+    f"ibv_rc_pingpong {PINGPONG} -e": {"buffer-overlap"},
+    f"ibv_rc_pingpong {PINGPONG} -N": {"buffer-overlap"},
+    f"ibv_srq_pingpong {PINGPONG} -q 4": {"buffer-overlap"},
+    f"ibv_ud_pingpong {PINGPONG} -s 512": {"buffer-overlap"},
+    "rping -C 10 -V": set(),
+    f"ib_send_bw {PERFTEST}": {"buffer-overlap"},
+    f"ib_read_bw {PERFTEST}": {"buffer-overlap"},
+    f"ib_write_bw {PERFTEST}": set(),
+    f"ib_send_lat {PERFTEST}": {"buffer-overlap"},
+}
+
+
+@pytest.mark.parametrize("command", PROGRAMS)
+def test_runs_without_error(lab, command):
+    roles = {"server_args": ["-s"], "client_args": ["-c", "-a"]} if "rping" in command else {}
+    pair = run_pair(lab, [VERBCHECK, "--error-exitcode=99", *command.split()], **roles)
+    assert pair.passed, str(pair)
+    assert pair.output.count("summary: 0 errors") == 2, str(pair)
+    assert {finding.rule for finding in findings(pair.output)} == PROGRAMS[command], str(pair)
