@@ -1,4 +1,4 @@
-# Included by the top Makefile, which sets BUILD, CC, CFLAGS, CPPFLAGS, LDFLAGS and WARNINGS.
+# Included by the top Makefile, which sets BUILD, SHOW, the compiler and its flags.
 
 VERBCHECK_LAUNCHER := $(addprefix tools/verbcheck/,launcher.c rules.c settings.c)
 VERBCHECK_LIBRARY := $(filter-out %/launcher.c,$(wildcard tools/verbcheck/*.c))
@@ -10,28 +10,29 @@ VERBCHECK_CC = $(CC) -std=c11 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread
 verbcheck: $(BUILD)/bin/verbcheck $(BUILD)/lib/verbslab/libverbcheck.so
 verbcheck-cases: $(addprefix $(BUILD)/tests/verbcheck/,cases cases-O0 cases-stripped units)
 
-$(BUILD)/obj/verbcheck/%.o: tools/verbcheck/%.c $(VERBCHECK_HEADERS)
+$(BUILD)/obj/verbcheck/%.o: tools/verbcheck/%.c $(VERBCHECK_HEADERS) $(BUILD)/settings
 	@mkdir -p $(@D)
-	$(VERBCHECK_CC) -fPIC -fvisibility=hidden -c -o $@ $<
+	$(call SHOW,compile) $(VERBCHECK_CC) -fPIC -fvisibility=hidden -c -o $@ $<
 
 $(BUILD)/bin/verbcheck: $(VERBCHECK_LAUNCHER:tools/%.c=$(BUILD)/obj/%.o)
 	@mkdir -p $(@D)
-	$(VERBCHECK_CC) $(LDFLAGS) -o $@ $^
+	$(call SHOW,build) $(VERBCHECK_CC) $(LDFLAGS) -o $@ $^
 
 # Not linked with libibverbs: a process that uses no verbs should not have to load it.
 $(BUILD)/lib/verbslab/libverbcheck.so: $(VERBCHECK_LIBRARY:tools/%.c=$(BUILD)/obj/%.o)
 	@mkdir -p $(@D)
-	$(VERBCHECK_CC) $(LDFLAGS) -shared -o $@ $^ -ldl
+	$(call SHOW,build) $(VERBCHECK_CC) $(LDFLAGS) -shared -o $@ $^ -ldl
 
 # The cases are built three ways, because each finds its source lines differently.
 $(BUILD)/tests/verbcheck/cases: VERBCHECK_CASE_FLAGS := -O2 -g -fno-optimize-sibling-calls
 $(BUILD)/tests/verbcheck/cases-O0: VERBCHECK_CASE_FLAGS := -O0 -g -U_FORTIFY_SOURCE
 $(BUILD)/tests/verbcheck/cases-stripped: VERBCHECK_CASE_FLAGS := -O0 -g0 -s -U_FORTIFY_SOURCE
 $(addprefix $(BUILD)/tests/verbcheck/,cases cases-O0 cases-stripped): $(VERBCHECK_CASES) \
-		$(wildcard tests/verbcheck/cases/*.h)
+		$(wildcard tests/verbcheck/cases/*.h) $(BUILD)/settings
 	@mkdir -p $(@D)
-	$(VERBCHECK_CC) $(VERBCHECK_CASE_FLAGS) $(LDFLAGS) -o $@ $(VERBCHECK_CASES) -libverbs
+	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_CASE_FLAGS) $(LDFLAGS) -o $@ \
+	    $(VERBCHECK_CASES) -libverbs
 
 $(BUILD)/tests/verbcheck/units: tests/verbcheck/units.c $(BUILD)/obj/verbcheck/util.o
 	@mkdir -p $(@D)
-	$(VERBCHECK_CC) $(LDFLAGS) -o $@ $^ -lcmocka
+	$(call SHOW,build) $(VERBCHECK_CC) $(LDFLAGS) -o $@ $^ -lcmocka
