@@ -23,8 +23,9 @@ VERBS_LIBS := $(if $(FEATURES),-lrdmacm) -libverbs
 COMPILE = $(CC) -std=c11 $(WARNINGS) $(FEATURES) $(CPPFLAGS) $(CFLAGS)
 COMMON_HEADERS := $(wildcard common/*.h)
 COMMON_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard common/*.c))
-# V=1 shows the commands.
-SHOW = $(if $(V),,@echo "  $(1) $@";)
+# V=1 shows the commands, and `make -s` shows nothing.
+SILENT := $(findstring s,$(firstword -$(MAKEFLAGS)))
+SHOW = $(if $(V)$(SILENT),,@echo "  $(1) $@";)
 
 .DELETE_ON_ERROR:
 .PHONY: all programs demo clean help FORCE
@@ -66,8 +67,8 @@ $(BUILD)/bin/verbslab: tools/verbslab/launcher.in | $(BUILD)/settings
 	    -e "s|@SOURCE@|$$(realpath --relative-to=$(@D) .)|" $< >$@ && chmod +x $@
 
 demo: ## install what is missing, build, and run the lessons and their twins
-	@tools/install-packages lab
-	@$(MAKE) -s -j"$$(nproc)" all
+	@tools/install-packages demo
+	@echo "Building." && $(MAKE) -s -j"$$(nproc)" all
 	@$(BUILD)/bin/verbslab demo
 
 clean: ## remove what was built
@@ -77,4 +78,4 @@ help: ## show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 include tools/verbcheck/build.mk
-include $(wildcard tests/checks.mk tools/install.mk)
+include $(wildcard tests/checks.mk tools/*.mk)

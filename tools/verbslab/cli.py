@@ -5,7 +5,7 @@ import os
 import pkgutil
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from . import VERSION, commands, progress
 from .errors import LabError
@@ -41,12 +41,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
-def main() -> int:
-    args = parse(sys.argv[1:])
+def guarded(command: Callable[[], int]) -> int:
+    """Turns errors and signals into a message and an exit status."""
     for number in (signal.SIGTERM, signal.SIGHUP):  # clean up as after Ctrl-C
         signal.signal(number, signal.default_int_handler)
     try:
-        status: int = args.main(args)
+        status = command()
         sys.stdout.flush()
         return status
     except LabError as error:
@@ -58,3 +58,8 @@ def main() -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 128 + signal.SIGPIPE
+
+
+def main() -> int:
+    args = parse(sys.argv[1:])
+    return guarded(lambda: int(args.main(args)))

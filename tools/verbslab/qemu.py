@@ -24,12 +24,14 @@ KERNEL_OPTIONS = [
 ]
 
 
+def cpu_can_virtualise() -> bool:
+    return bool({"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split()))
+
+
 @functools.cache
 def kvm_works() -> bool:
     """Tries it: inside a virtual machine /dev/kvm can exist and still not work."""
-    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
-        return False
-    if not {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split()):
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK) or not cpu_can_virtualise():
         return False
     try:
         return subprocess.run(

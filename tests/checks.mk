@@ -1,0 +1,61 @@
+# The tests, the linters and the long runs. ARGS goes to the program that does the work.
+.PHONY: test test-slow test-programs sanitized lint fuzz repeat bench soak depth-plot refresh-patches
+
+SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+PYTEST = VERBSLAB_PROGRAMS=$(BUILD)/bin $(PYTHON) -m pytest -q
+CHECK = VERBSLAB_PROGRAMS=$(BUILD)/bin PYTHONPATH=tools $(PYTHON) -B -m checks.
+# Installing comes first, so the build has to be a make of its own: it looks for headers.
+prepare = tools/install-packages $(1) && $(MAKE) -s -j"$$(nproc)" $(2)
+FUZZ_SECONDS ?= 60
+
+test: ## install what is missing, build, and run the tests
+	+@$(call prepare,test,test-programs)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: ## the rest of the tests: the docs' commands, all exercises, an installed copy
+	+@$(call prepare,test,test-programs)
+	$(PYTEST) -m slow $(ARGS)
+
+test-programs: all verbcheck-cases sanitized $(BUILD)/tests/units $(BUILD)/tests/fuzz
+
+sanitized:
+	@$(MAKE) -s BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' $(LESSONS:%=$(BUILD)/sanitized/bin/%)
+
+$(BUILD)/tests/units: $(wildcard tests/units/*.[ch]) $(COMMON_HEADERS) sanitized
+	@mkdir -p $(@D)
+	$(call SHOW,build) $(COMPILE) $(SANITIZE) -o $@ $(filter %.c,$^) \
+	    $(COMMON_OBJECTS:$(BUILD)/%=$(BUILD)/sanitized/%) $(LDFLAGS) $(VERBS_LIBS) -lcmocka
+
+$(BUILD)/tests/fuzz: tests/fuzz/handshake.c $(wildcard common/*.[ch])
+	@mkdir -p $(@D)
+	$(call SHOW,build) clang -std=c11 $(WARNINGS) $(SANITIZE) -fsanitize=fuzzer -o $@ \
+	    $(filter %.c,$^) -libverbs
+
+fuzz: ## fuzz the handshake's parsers for FUZZ_SECONDS
+	+@$(call prepare,test,$(BUILD)/tests/fuzz)
+	@mkdir -p $(BUILD)/corpus
+	$(BUILD)/tests/fuzz -max_total_time=$(FUZZ_SECONDS) -dict=tests/fuzz/handshake.dict \
+	    -close_fd_mask=2 -artifact_prefix=$(BUILD)/ $(BUILD)/corpus $(ARGS)
+
+lint: ## run the linters, as CI does
+	@tools/install-packages lint
+	@tools/lint
+
+repeat: ## run each broken program 20 times on both kernels
+	+@$(call prepare,lab,all)
+	@$(CHECK)repeat $(ARGS)
+
+bench: ## measure the lessons against the stock tools
+	+@$(call prepare,test,all)
+	@$(CHECK)bench $(ARGS)
+
+depth-plot: ## measure and draw read throughput against depth
+	+@$(call prepare,lab,all)
+	@$(CHECK)depth_plot docs/read-depth.svg
+
+soak: ## run millions of messages, and kill the peer at seeded moments
+	+@$(call prepare,lab,all)
+	@$(CHECK)soak $(ARGS)
+
+refresh-patches: ## carry an edit to a lesson over to its twin and its mistakes
+	@$(CHECK)refresh

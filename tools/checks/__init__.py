@@ -1,0 +1,1 @@
+"""The long runs that `make test` leaves out: bench, repeat and soak."""

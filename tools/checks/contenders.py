@@ -1,0 +1,101 @@
+"""The benchmark's cases: each lesson, and the stock program that it is measured against."""
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from verbslab.errors import LabError
+from verbslab.pair import Hosts, finish_pair, wait_until_listening
+
+
+@dataclass(frozen=True)
+class Contender:
+    words: str
+    #: Finds the figure in the client's stdout.
+    figure: Callable[[str], float]
+    cores: tuple[int, int] | None = None  #: of the server and the client
+
+    def measure(self, hosts: Hosts) -> float:
+        """Runs both sides on the first host."""
+        host = hosts.server
+        pins = [["taskset", "-c", str(core)] for core in self.cores] if self.cores else [[], []]
+        server = host.start([*pins[0], *self.words.split()])
+        wait_until_listening(host, server)
+        result = finish_pair(server, host.start([*pins[1], *self.words.split(), host.address]), 120)
+        if not result.passed:
+            raise LabError(f"`{self.words}` failed:\n{result}")
+        return self.figure(result.client.stdout)
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    unit: str
+    ours: Contender
+    peer: Contender
+    target: float  #: for ours / peer: an upper bound on a time, a lower bound on a rate
+
+    def is_met(self, ratio: float) -> bool:
+        return ratio <= self.target if self.unit == "us" else ratio >= self.target
+
+
+@dataclass(frozen=True)
+class Path:
+    """What the stock programs have to be told, and the lessons find by themselves."""
+
+    device: str
+    port: int
+    gid: int | None
+    mtu: int
+
+    def flags(self, gid_flag: str = "-g") -> str:
+        gid = "" if self.gid is None else f" {gid_flag} {self.gid}"
+        return f"-d {self.device} -i {self.port} -m {self.mtu}{gid}"
+
+
+def field(name: str) -> Callable[[str], float]:
+    return lambda stdout: float(json.loads(stdout)[name])
+
+
+def _match(pattern: str) -> Callable[[str], float]:
+    def find(stdout: str) -> float:
+        found = re.search(pattern, stdout, re.M)
+        if not found:
+            raise LabError(f"no figure in this output:\n{stdout}")
+        return float(found[1])
+    return find
+
+
+STOCK_TIME = _match(r"= ([\d.]+) usec/iter")
+#: The columns are bytes, iterations, peak and average. Its "MB" is 2^20 bytes.
+PERFTEST_RATE = _match(r"^\s*\d+\s+\d+\s+[\d.]+\s+([\d.]+)")
+
+
+def cases(path: Path, scale: int) -> list[Case]:
+    """`scale` multiplies the length of each run. 1 suits an emulated CPU."""
+    def round_trip(title: str, count: int, cores: tuple[int, int], more: str, most: float) -> Case:
+        flags = f"{path.flags()} -s 64 -n {count * scale}"
+        return Case(title, "us", Contender(f"pingpong {flags} --json", field("usec_per_iter"), cores),
+                    Contender(f"ibv_rc_pingpong {flags} {more}", STOCK_TIME, cores), most)
+
+    def stream(lesson: str, peer: str, kib: int, depth: int, least: float) -> Case:
+        flags = f"-s {kib << 10} -n {(4000 if kib == 4 else 500) * scale}"
+        reads = f"-o {depth}" if lesson == "read_loop" else ""
+        return Case(f"{lesson} {kib} KiB, depth {depth}", "MiB/s",
+                    Contender(f"{lesson} {path.flags()} {flags} --depth {depth} --json",
+                              field("mib_per_sec")),
+                    Contender(f"{peer} {path.flags('-x')} {flags} -t {depth} {reads} -F -N",
+                              PERFTEST_RATE), least)
+
+    def checked(lesson: str) -> Case:
+        words = f"{lesson} {path.flags()} -n {3000 * scale} --json"
+        return Case(f"verbcheck {lesson}", "us",
+                    Contender(f"verbcheck {words}", field("usec_per_iter")),
+                    Contender(words, field("usec_per_iter")), 1.3)
+
+    return [round_trip("pingpong 64 B, two cores", 5000, (0, 1), "", 1.05),
+            round_trip("pingpong 64 B, one core", 2000, (0, 0), "-e", 1.1),
+            *(stream("read_loop", "ib_read_bw", kib, depth, 0.95)
+              for kib in (4, 64) for depth in (1, 4, 16)),
+            stream("write_notify", "ib_write_bw", 64, 16, 0.85),
+            *map(checked, ["pingpong", "read_loop", "write_notify"])]

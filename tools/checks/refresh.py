@@ -1,0 +1,87 @@
+"""Carries edits to the lessons over to their twins and patches. docs/extending.md tells how."""
+import difflib
+import subprocess
+import tempfile
+from pathlib import Path
+
+from verbslab import catalog, cli, paths, system
+from verbslab.errors import LabError
+
+CONFLICT = "<<<<<<<"
+
+
+def _committed(file: Path) -> str:
+    return system.output(["git", "show", f"HEAD:./{file.name}"], file.parent).decode()
+
+
+def _merge(broken: str, old_lesson: str, lesson: str) -> str:
+    """Conflicts are marked in the text."""
+    with tempfile.TemporaryDirectory() as folder:
+        texts = {"broken": broken, "old": old_lesson, "lesson": lesson}
+        for name, text in texts.items():
+            Path(folder, name).write_text(text)
+        done = subprocess.run(["git", "merge-file", "-p", *texts], cwd=folder, text=True,
+                              capture_output=True)
+    if not done.stdout:
+        raise LabError(f"git merge-file failed: {done.stderr}")
+    return done.stdout
+
+
+def _apply(patch: Path, name: str, lesson: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, name).parent.mkdir()
+        Path(folder, name).write_text(lesson)
+        return system.output(["awk", "-f", paths.SOURCE / "tools/apply-patch.awk", patch, name],
+                             Path(folder)).decode()
+
+
+def refresh_patch(lesson: Path, patch: Path) -> bool:
+    """A file NAME.c beside NAME.patch is taken as the wanted source, and removed."""
+    name, text, draft = f"{lesson.stem}/{lesson.name}", lesson.read_text(), patch.with_suffix(".c")
+    if draft.exists():
+        source = draft.read_text()
+    else:
+        try:
+            source = _apply(patch, name, text)
+        except LabError:
+            old = _committed(lesson)
+            source = _merge(_apply(patch, name, old), old, text)
+    if CONFLICT in source:
+        draft.write_text(source)
+        print(f"{draft}: settle the marked conflicts, then run this again")
+        return False
+    header = patch.read_text().split("\n--- ", 1)[0].rstrip()
+    diff = difflib.unified_diff(text.splitlines(True), source.splitlines(True), f"a/{name}",
+                                f"b/{name}")
+    patch.write_text(f"{header}\n\n{''.join(diff)}")
+    draft.unlink(missing_ok=True)
+    return True
+
+
+def refresh_twin(lesson: Path, twin: Path) -> bool:
+    """The opening comments differ on purpose, and are left alone."""
+    def body(text: str) -> str:
+        return text.split("*/\n", 1)[1]
+
+    text = twin.read_text()
+    merged = _merge(body(text), body(_committed(lesson)), body(lesson.read_text()))
+    if CONFLICT not in merged or text == _committed(twin):
+        text = text.removesuffix(body(text)) + merged
+        twin.write_text(text)
+    elif CONFLICT not in text:
+        print(f"{twin}: left as you edited it. Check it with `diff {lesson.name} {twin.name}`.")
+    if CONFLICT in text:
+        print(f"{twin}: settle the marked conflicts, then run this again")
+    return CONFLICT not in text
+
+
+def main() -> int:
+    clean = []
+    for lesson in map(catalog.lesson_file, catalog.LESSONS):
+        clean.append(refresh_twin(lesson, lesson.with_stem(f"{lesson.stem}_broken")))
+        clean += [refresh_patch(lesson, patch) for patch in lesson.parent.glob("mistakes/*.patch")]
+    return 0 if all(clean) else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(cli.guarded(main))
