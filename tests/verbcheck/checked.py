@@ -22,11 +22,19 @@ class Finding:
     def rule(self):
         return self.headline.split(": ")[1]
 
-    def places(self, label):
-        """The (file name, line) pairs of the "call" or of the "earlier" call."""
+    def verb(self, label):
+        """The function that the "call" or the "earlier" call went to, if there is one."""
+        match = re.search(rf"^  {label}: +(\w+) at ", self.body, re.M)
+        return match and match[1]
+
+    def frames(self, label):
+        """Its (file, line) pairs, innermost first."""
         section = re.search(rf"^  {label}:.*\n(?:   .*\n)*", self.body, re.M)
-        pairs = re.findall(r"([^/\s]+\.c):(\d+)", section[0] if section else "")
-        return [(name, int(line)) for name, line in pairs]
+        pairs = re.findall(r" (?:at|from) (.+\.c):(\d+)", section[0] if section else "")
+        return [(paths.SOURCE / name, int(line)) for name, line in pairs]
+
+    def places(self, label):
+        return [(path.name, line) for path, line in self.frames(label)]
 
 
 def findings(stderr):
@@ -47,7 +55,8 @@ def read_cases():
     for path in sorted(HERE.glob("cases/*.c")):
         text = path.read_text()
         for case in re.finditer(pattern, text, re.M):
-            marks = {mark[1].lower(): (path.name, text.count("\n", 0, case.start() + mark.start()) + 1)
+            first_line = text.count("\n", 0, case.start()) + 1
+            marks = {mark[1].lower(): (path.name, first_line + case[0].count("\n", 0, mark.start()))
                      for mark in re.finditer(r"/\* (CALL|EARLIER) \*/", case[0])}
             yield Case(case[1], case[2], case[3], marks)
 

@@ -44,7 +44,8 @@ def test_wrong_call(words, status, message):
 
 
 def test_program_keeps_its_arguments_and_status():
-    result = verbcheck("--error-exitcode=9", "sh", "-c", 'echo "$@"; exit 5', "sh", "--strict", "-h")
+    script = 'echo "$@"; exit 5'
+    result = verbcheck("--error-exitcode=9", "sh", "-c", script, "sh", "--strict", "-h")
     assert (result.returncode, result.stdout) == (5, "--strict -h\n")
 
 

@@ -21,10 +21,25 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("command", PROGRAMS)
-def test_runs_without_error(lab, command):
+def runs():
+    for command in PROGRAMS:
+        yield pytest.param(command, [], id=command,
+                           marks=[pytest.mark.slow] if PERFTEST in command else [])
+        yield pytest.param(command, ["--strict"], id=f"strict {command}", marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("command, options", runs())
+def test_runs_without_error(lab, command, options):
     roles = {"server_args": ["-s"], "client_args": ["-c", "-a"]} if "rping" in command else {}
-    pair = run_pair(lab, [VERBCHECK, "--error-exitcode=99", *command.split()], **roles)
+    pair = run_pair(lab, [VERBCHECK, *options, "--error-exitcode=99", *command.split()], **roles)
     assert pair.passed, str(pair)
     assert pair.output.count("summary: 0 errors") == 2, str(pair)
     assert {finding.rule for finding in findings(pair.output)} == PROGRAMS[command], str(pair)
+
+
+@pytest.mark.slow
+def test_reply_into_the_send_buffer_is_no_error(lab):
+    """With -R, perftest sends its handshake from the buffer that the answer lands in."""
+    pair = run_pair(lab, [VERBCHECK, "--strict", "ib_write_bw", "-R", *PERFTEST.split()])
+    assert pair.passed and pair.output.count("summary: 0 errors") == 2, str(pair)
+    assert {finding.rule for finding in findings(pair.output)} <= {"buffer-changed"}, str(pair)

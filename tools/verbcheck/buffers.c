@@ -9,6 +9,12 @@
 
 #define SPAN_FORMAT "%u bytes at 0x%" PRIx64
 #define SPAN_ARGS(span) (span)->sge.length, (span)->sge.addr
+#define SOURCE_FORMAT "the source of " REQUEST_FORMAT " (%" PRIu64 " bytes, from 0x%" PRIx64 ")"
+#define SOURCE_ARGS(request) REQUEST_ARGS(request), (request)->bytes, (request)->spans[0].sge.addr
+
+enum {
+    NEARBY = 8 /* requests at the head of a queue that may share a buffer with the other queue */
+};
 
 /* The spans that the device will write, which are disjoint, as a tsearch(3) tree. */
 static void *claims;
@@ -154,20 +160,49 @@ void buffers_posted(struct request *request)
                      REQUEST_ARGS(request));
 }
 
-void buffers_completed(const struct request *request)
+static bool share_bytes(const struct request *one, const struct request *other)
+{
+    for (int i = 0; i < one->span_count; i++)
+        for (int j = 0; j < other->span_count; j++)
+            if (one->spans[i].host && other->spans[j].host &&
+                compare_spans(&one->spans[i], &other->spans[j]) == 0)
+                return true;
+    return false;
+}
+
+/* In a program that sends and receives in one buffer, it is the reply that changes the source.
+ * The two completions come in either order, so each of them looks for the other request. */
+static void find_shared_buffer(struct request *request, struct queue *opposite)
+{
+    struct request *other = opposite->head;
+
+    for (int i = 0; other && i < NEARBY; other = other->next, i++)
+        if (share_bytes(request, other))
+            request->landed_on = other->landed_on = true;
+}
+
+void buffers_completed(struct qp *qp, struct request *request)
 {
     uint64_t hash;
 
+    if (request->opcode == OP_RECV)
+        find_shared_buffer(request, &qp->sq);
     if (!request->hashed)
         return;
 
     bool mapped = hash_source(request, &hash);
-    if (!mapped || hash != request->hash)
+    if (mapped && hash == request->hash)
+        return;
+    find_shared_buffer(request, receive_queue(qp));
+    if (mapped && request->landed_on)
+        report_warning(BUFFER_CHANGED, &request->origin,
+                       SOURCE_FORMAT " changed before its completion, and is a receive's buffer "
+                                     "too; that is safe only if the peer sends nothing but replies",
+                       SOURCE_ARGS(request));
+    else
         report_error(BUFFER_CHANGED, &request->origin,
-                     "the source of " REQUEST_FORMAT " (%" PRIu64 " bytes, from 0x%" PRIx64
-                     ") %s between its post and the completion that covers it",
-                     REQUEST_ARGS(request), request->bytes, request->spans[0].sge.addr,
-                     mapped ? "changed" : "was unmapped");
+                     SOURCE_FORMAT " %s between its post and the completion that covers it",
+                     SOURCE_ARGS(request), mapped ? "changed" : "was unmapped");
 }
 
 static void release(struct span *span)

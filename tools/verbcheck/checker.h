@@ -63,7 +63,7 @@ void check_room(const struct request *request);
 
 /* buffers.c: local buffers. */
 void buffers_posted(struct request *request);
-void buffers_completed(const struct request *request);
+void buffers_completed(struct qp *qp, struct request *request);
 void buffers_released(struct request *request);
 void buffers_deregistered(struct request *request, const struct region *region);
 void explain_local_failure(const struct request *request, enum ibv_wc_status status);

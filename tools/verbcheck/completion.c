@@ -73,12 +73,13 @@ static void check_ambiguity(struct qp *qp, const struct cq *cq, const struct req
     if (!twin)
         return;
     qp->ambiguity_reported = true;
-    report_warning(WR_ID_AMBIGUOUS, &request->origin,
-                   "a failed completion on QP %u has wr_id %" PRIu64 ", which fits both %s %s and "
-                   "%s %s; unsignaled requests complete too when they fail, and with no opcode",
-                   qp->number, request->wr_id, request->signaled ? "a" : "an unsignaled",
-                   opcode_name(request->opcode), twin->signaled ? "a" : "an unsignaled",
-                   opcode_name(twin->opcode));
+    report_warning(
+        WR_ID_AMBIGUOUS, &request->origin,
+        "a failed completion on QP %u has wr_id %" PRIu64 ", which fits %s %s and "
+        "also %s %s; unsignaled requests complete too when they fail, and with no opcode",
+        qp->number, request->wr_id, request->signaled ? "a" : "an unsignaled",
+        opcode_name(request->opcode), twin->signaled ? "a" : "an unsignaled",
+        opcode_name(twin->opcode));
 }
 
 /* With shared wr_ids the match may have fallen on an earlier request that cannot fail this way. */
@@ -126,7 +127,7 @@ static void explain_failure(struct qp *qp, struct request *request, enum ibv_wc_
 }
 
 /* Returns how many earlier requests went with it. */
-static unsigned retire(struct request *request, bool succeeded)
+static unsigned retire(struct qp *qp, struct request *request, bool succeeded)
 {
     struct queue *queue = request->queue;
     unsigned covered = 0;
@@ -137,7 +138,7 @@ static unsigned retire(struct request *request, bool succeeded)
 
         next = each->next;
         if (succeeded)
-            buffers_completed(each);
+            buffers_completed(qp, each);
         ledger_remove(each);
         queue->retired++;
         if (last)
@@ -164,7 +165,7 @@ bool completion_polled(struct cq *cq, const struct ibv_wc *wc)
             peer_search(qp); /* the peer may have connected after the first send */
         }
         copy = *request;
-        covered = retire(request, succeeded);
+        covered = retire(qp, request, succeeded);
     }
     trace_completion(cq, wc, qp, request ? &copy : NULL, covered);
     if (request && !succeeded && !qp->failed) {

@@ -150,9 +150,10 @@ static void check_cq_room(const struct request *request, const struct cq *cq)
                      REQUEST_ARGS(request), cq->owed_sends, size);
     else if (cq->owed_sends + cq->owed_receives > size)
         report_warning(CQ_OVERRUN, &cq->origin,
-                       REQUEST_FORMAT " makes %u signaled sends and %u receives outstanding on a "
-                                      "CQ that holds %u",
-                       REQUEST_ARGS(request), cq->owed_sends, cq->owed_receives, size);
+                       REQUEST_FORMAT " makes %u completions owed to a CQ that holds %u: %u for "
+                                      "receives and %u for signaled sends",
+                       REQUEST_ARGS(request), cq->owed_sends + cq->owed_receives, size,
+                       cq->owed_receives, cq->owed_sends);
 }
 
 /* For the request that was added last. */

@@ -51,7 +51,8 @@ struct request {
     uint32_t rkey;
     int opcode;
     bool signaled, inlined, hashed;
-    bool blamed; /* a finding already explains why it will fail */
+    bool blamed;    /* a finding already explains why it will fail */
+    bool landed_on; /* a receive of its QP shares bytes with its source */
     int span_count;
     struct span spans[];
 };

@@ -23,7 +23,7 @@ static const char *const severity_names[] = {"warning", "error"};
 static struct tally {
     uint64_t count;
     int shown;
-    void *shown_at[PLACES_PER_RULE][2];
+    struct origin shown_at[PLACES_PER_RULE];
 } tallies[2][RULE_COUNT];
 
 static struct map notes_given;
@@ -34,16 +34,19 @@ static void print(const struct text *text)
     write_all(STDERR_FILENO, text->chars, text->length);
 }
 
+/* The outer address tells places apart only above a wrapper. Elsewhere it may be garbage. */
 static bool is_new_place(struct tally *tally, const struct origin *origin)
 {
-    void *place[2] = {origin->pc, origin->outer};
-
-    for (int i = 0; i < tally->shown; i++)
-        if (memcmp(tally->shown_at[i], place, sizeof place) == 0)
-            return false;
     if (tally->shown == PLACES_PER_RULE)
         return false;
-    memcpy(tally->shown_at[tally->shown++], place, sizeof place);
+    for (int i = 0; i < tally->shown; i++) {
+        const struct origin *shown = &tally->shown_at[i];
+
+        if (shown->pc == origin->pc && (!shown->outer || shown->outer == origin->outer))
+            return false;
+    }
+    tally->shown_at[tally->shown++] = (struct origin){
+        .pc = origin->pc, .outer = source_is_wrapper(origin->pc) ? origin->outer : NULL};
     return true;
 }
 

@@ -174,6 +174,14 @@ static void add_address(void *return_address, struct places *places)
         close(fd);
 }
 
+bool source_is_wrapper(void *return_address)
+{
+    struct places places = {0};
+
+    add_address(return_address, &places);
+    return places.count == 0;
+}
+
 void source_of(const struct origin *origin, struct places *places)
 {
     places->count = 0;

@@ -14,6 +14,9 @@ struct places {
     char place[MAX_PLACES][400];
 };
 
+/* Whether the address lies in an out-of-line copy of a function from verbs.h. */
+bool source_is_wrapper(void *return_address);
+
 /* A recorded call, and the functions that it was inlined into. */
 void source_of(const struct origin *origin, struct places *places);
 

@@ -37,6 +37,30 @@ CASE(second_sge_of_unsignaled_changed, "error: buffer-changed: .*wr_id 1 .24 byt
     a.buffer[79] = 2;
 }
 
+CASE(reply_lands_on_source, "warning: buffer-changed: .*wr_id 1 .* is a receive's buffer too")
+{
+    open_pair(DEFAULT);
+    b.buffer[0] = 1;
+    RECEIVE(a, 2, SGE(a, 8 - bad, 8));
+    POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 64), SIGNALED, .wr_id = 1); /* EARLIER */
+    POST(b, SEND, SGE(b, 0, 8), SIGNALED);
+    expect_success(b.cq, 1);
+    expect_success(a.cq, 2); /* CALL */
+}
+
+/* The source is unsignaled, so its check comes after the receive has been polled. */
+CASE(polled_reply_landed_on_source, "warning: buffer-changed: .* is a receive's buffer too")
+{
+    open_pair(DEFAULT);
+    b.buffer[0] = 1;
+    RECEIVE(a, 2, SGE(a, 8 - bad, 8));
+    POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 64)); /* EARLIER */
+    POST(b, SEND, SGE(b, 0, 8));
+    expect_success(a.cq, 1);
+    POST(a, RDMA_WRITE, SGE(a, 64, 8), REMOTE(b, 64), SIGNALED);
+    expect_success(a.cq, 1); /* CALL */
+}
+
 CASE(source_unmapped, "error: buffer-changed: .* was unmapped")
 {
     open_pair(DEFAULT);

@@ -81,10 +81,11 @@ static void write_many(int count, bool signaled)
     }
 }
 
-/* Whether or not the program ever signals. A leak of one byte a request would show. */
+/* Whether or not the program ever signals. The first round passes the point where verbcheck
+ * starts to forget unsignaled requests. A leak of one byte a request would then show. */
 SPECIAL_CASE(long_run)
 {
-    open_pair(DEFAULT);
+    open_pair(SHAPE(.cq_size = DEPTH));
     write_many(bad ? 6000 : 100, !bad);
 
     size_t before = mallinfo2().uordblks;

@@ -79,7 +79,7 @@ CASE(cq_overrun, "error: cq-overrun: .*4 signaled sends outstanding on a CQ that
     POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), .send_flags = flags); /* CALL */
 }
 
-CASE(shared_cq_owed_receives, "warning: cq-overrun: .*4 receives outstanding on a CQ that holds 3")
+CASE(shared_cq_owed_receives, "warning: cq-overrun: .*4 completions owed to a CQ that holds 3")
 {
     create_end(&a, SHAPE(.cq_size = 3));
     create_end(&b, SHAPE(.cq = bad ? a.cq : NULL));
@@ -115,7 +115,7 @@ CASE(starved_but_retried, "error: recv-starved: WRITE_WITH_IMM .* rnr_retry 7 hi
     expect_success(b.cq, 1);
 }
 
-CASE(shared_wr_id, "warning: wr-id-ambiguous: .*wr_id 5.* an unsignaled SEND and a SEND")
+CASE(shared_wr_id, "warning: wr-id-ambiguous: .*wr_id 5.* an unsignaled SEND and also a SEND")
 {
     create_pair(DEFAULT);
     a.attr.timeout = 0; /* b is never connected, so the sends wait for ever */

@@ -1,0 +1,83 @@
+"""The lessons pass under verbcheck, and draw no finding."""
+import json
+
+import pytest
+
+from checked import VERBCHECK
+from verbslab.catalog import LESSONS
+from verbslab.pair import run_pair
+
+each_lesson = pytest.mark.parametrize("lesson", LESSONS)
+each_mode = pytest.mark.parametrize("mode", [[], ["--strict"]], ids=["plain", "strict"])
+
+
+def run_clean(lab, options, words, notes=0):
+    """Each side may print only its summary and `notes` notes, and must have seen its peer."""
+    pair = run_pair(lab, [VERBCHECK, *options, *words])
+    assert pair.passed, str(pair)
+    for side in (pair.server, pair.client):
+        said = [line for line in side.stderr.splitlines() if line.startswith("verbcheck:")]
+        assert len(said) == notes + 1, str(pair)
+        assert said[-1].startswith("verbcheck: summary: 0 errors, 0 warnings"), str(pair)
+    assert notes or "no view of the peer" not in pair.output, str(pair)
+
+
+@each_lesson
+@each_mode
+@pytest.mark.parametrize("args", ["-n 600", "-n 100 -e --cm"])
+def test_lesson_is_clean(lab, lesson, mode, args):
+    run_clean(lab, mode, [lesson, *args.split()])
+
+
+@each_mode
+def test_draining_in_mid_transfer_is_clean(lab, mode):
+    run_clean(lab, mode, ["write_notify", "--abort-after", "100"])
+
+
+@each_lesson
+def test_trace_accounts_for_every_request(lab, lesson):
+    run_clean(lab, ["--trace", f"/lab/checked-{lesson}-%h.jsonl"], [lesson, "-n", "50"])
+    sends = 0
+    for host in ("server", "client"):
+        lines = (lab.scratch / f"checked-{lesson}-{host}.jsonl").read_text().splitlines()
+        events = [json.loads(line) for line in lines]
+        posts = [event for event in events if event["event"] == "post"]
+        ends = [event for event in events if event["event"] == "completion"]
+        assert sum(1 + end["covers"] for end in ends) == len(posts)
+        assert {end["id"] for end in ends} >= {post["id"] for post in posts if post["signaled"]}
+        assert (ends[-1]["sq_depth"], ends[-1]["rq_depth"], events[-1]["event"]) == (0, 0, "end")
+        sends += sum(post["queue"] == "sq" for post in posts)
+    assert sends >= 50
+
+
+@pytest.mark.slow
+@each_lesson
+@each_mode
+@pytest.mark.parametrize("args", ["", "--cm", "-n 200 -s 8 -e", "-n 20 -s 256k"])
+def test_other_options_are_clean(lab, lesson, mode, args):
+    run_clean(lab, mode, [lesson, *args.split()])
+
+
+@pytest.mark.slow
+@each_lesson
+@pytest.mark.parametrize("seed", ["2", "3"])
+def test_strict_on_a_lossy_link_is_clean(lab, lesson, seed):
+    lab.set_link(loss=1, delay=1)
+    run_clean(lab, ["--strict", "--seed", seed], [lesson, "-n", "100", "--timeout", "20"])
+
+
+@pytest.mark.slow
+@pytest.mark.lab(kernel="6.12")
+@each_lesson
+@each_mode
+def test_newer_kernel_is_clean(lab, lesson, mode):
+    run_clean(lab, mode, [lesson, "-n", "200"])
+
+
+@pytest.mark.slow
+@pytest.mark.lab(device="siw")
+@each_lesson
+@each_mode
+def test_iwarp_is_clean(lab, lesson, mode):
+    """The one note says what is not checked on iWARP."""
+    run_clean(lab, mode, [lesson, "-n", "200"], notes=1)
