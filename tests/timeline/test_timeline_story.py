@@ -1,0 +1,176 @@
+"""What the timeline makes of traces whose true order of events is known."""
+import random
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from made_up_traces import MS, SVG, Side, rally, texts
+
+from verbslab.job import Result
+from verbslab.timeline import arrows, depths, excerpt, picture, record, story, wording
+from verbslab.timeline.survey import Survey
+
+ROUND = [(1, "post RECV #1"), (0, "post SEND #1"), (1, "RECV #1 done"), (0, "SEND #1 done"),
+         (0, "post RECV #1"), (1, "post SEND #1"), (0, "RECV #1 done"), (1, "SEND #1 done")]
+
+
+def tell(folder: Path, *sides: Side, view: story.View = story.View()) -> story.Story:
+    return story.tell([Survey(side.write(folder)) for side in sides], view)
+
+
+def steps(told: story.Story) -> list[tuple[int, str]]:
+    rows = [told.rows[index] for index in told.shown]
+    return [(row.side, wording.label(row)) for row in rows if row.first.kind != "state"]
+
+
+def starve(client: Side, now: float, qpn: int = 17) -> None:
+    client.post(now + 1, "SEND", qpn)
+    client.poll(now + 2, "sq", qpn, status="RNR_RETRY_EXC_ERR")
+
+
+@pytest.mark.parametrize("ahead", [(0, 0), (1300, 0), (0, 1300)])
+def test_the_messages_give_the_true_order_whatever_the_clocks_say(
+        tmp_path: Path, ahead: tuple[int, int]) -> None:
+    client, server = Side("client", ahead[0]), Side("server", ahead[1])
+    rally(client, server, 1)
+    told = tell(tmp_path, server, client)
+    assert steps(told) == ROUND
+    assert told.lanes[0].offset - told.lanes[1].offset == (ahead[1] - ahead[0]) * MS
+    assert "to within 1.0 ms" in told.alignment
+
+
+def test_a_long_run_with_drifting_clocks_is_aligned_at_its_failure(
+        tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(excerpt, "REACH", 200)
+    client, server = Side("client"), Side("server", 700, rate=1.0001)  # 3 ms over the run
+    starve(client, rally(client, server, 3000))
+    told = tell(tmp_path, client, server)
+    assert steps(told)[-10:] == [(side, text.replace("#1", "#3000")) for side, text in ROUND] + [
+        (0, "post SEND #3001"), (0, "SEND #3001 failed")]
+    assert "to within" in told.alignment
+    assert len(told.rows) < 1000 and len(told.lanes[0].traffic.sq.steps) <= depths.MOST_STEPS
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_arrow_goes_back_even_when_no_offset_fits(tmp_path: Path, seed: int) -> None:
+    chance = random.Random(seed)
+    sides = [Side("client"), Side("server", chance.uniform(0, 900), chance.uniform(0.3, 3))]
+    for side, peer in zip(sides, sides[::-1]):
+        side.connect(peer.host)
+    travelling = [0, 0]
+    for now in range(1, 120):
+        at = chance.randrange(2)
+        if travelling[1 - at] and chance.random() < 0.5:
+            travelling[1 - at] -= 1
+            sides[at].poll(now, "rq")
+        else:
+            travelling[at] += 1
+            sides[1 - at].post(now, "RECV")
+            sides[at].post(now + 0.5, "SEND")
+    told = tell(tmp_path, *sides, view=story.View(rows=1000))
+    posted = {(row.side, event.message): index for index, row in enumerate(told.rows)
+              for event in row.events if excerpt.is_departure(event)}
+    polled = {(1 - row.side, event.message): index for index, row in enumerate(told.rows)
+              for event in row.events if excerpt.is_arrival(event)}
+    assert polled and all(posted[message] < index for message, index in polled.items())
+    assert all(arrow.start < arrow.end for arrow in arrows.infer(told))
+
+
+def test_a_burst_is_one_row_and_a_nak_shows_what_arrived(tmp_path: Path) -> None:
+    client, server = Side("client"), Side("server", 500)
+    client.connect("server")
+    server.connect("client")
+    for _ in range(2):
+        client.post(1, "RECV")
+    for page in range(4):
+        server.post(2 + page, "WRITE")
+        server.post(2 + page, "SEND")
+    server.poll(7, "sq", covers=3)
+    server.poll(8, "sq", covers=1, status="RNR_RETRY_EXC_ERR")
+    told = tell(tmp_path, client, server)
+    assert [(arrow.side, arrow.style, arrow.text) for arrow in arrows.infer(told)] == [
+        (1, "rdma", "3 WRITEs, 2 SENDs"), (1, "bad", "SEND"), (1, "unknown", "WRITE, SEND"),
+        (0, "bad", "RNR NAK")]
+    assert {"post WRITE+SEND #1–5", "covers 3 unsignaled", "0+2", "peak 8, room for 4"} <= set(
+        texts(picture.draw(told, "", "")))
+
+
+def test_draining_is_no_failure_but_an_unasked_flush_is(tmp_path: Path) -> None:
+    for asked in (True, False):
+        side = Side("client")
+        side.connect("server")
+        side.post(1, "RECV")
+        if asked:
+            side.add(2, "state", qpn=17, to="ERR")
+        side.poll(3, "rq", status="WR_FLUSH_ERR")
+        assert (tell(tmp_path, side).failure is None) == asked
+
+
+def test_of_several_qps_the_failed_one_is_drawn_unless_another_is_asked_for(tmp_path: Path) -> None:
+    client, server = Side("client"), Side("server", 40)
+    now = rally(client, server, 9, qpn=17)
+    starve(client, rally(client, server, 1, qpn=18, start=now), qpn=18)
+    told = tell(tmp_path, client, server)
+    assert [lane.qp.number for lane in told.lanes] == [18, 18]
+    assert steps(told)[-1] == (0, "SEND #2 failed")
+    assert "2 other QPs" in told.notes[0]
+    other = tell(tmp_path, client, server, view=story.View(qp=17))
+    assert steps(other)[:8] == ROUND and not other.failure
+
+
+def test_a_qp_number_that_is_used_again_starts_a_new_count(tmp_path: Path) -> None:
+    client, server = Side("client"), Side("server", 40)
+    now = rally(client, server, 5)
+    for side in (client, server):
+        side.add(now, "state", qpn=17, to="RESET")
+    starve(client, rally(client, server, 1, start=now))
+    assert steps(tell(tmp_path, client, server))[:8] == ROUND
+
+
+def test_receives_on_an_srq_count_for_its_qp(tmp_path: Path) -> None:
+    side = Side("server")
+    side.connect("client", srq=1)
+    for srq in (1, 2, 1):
+        side.add(1, "post", id=len(side.lines), queue="srq", srq=srq, opcode="RECV", result=0,
+                 rq_depth=7 * srq)
+    told = tell(tmp_path, side)
+    assert steps(told) == [(0, "post RECV #1–2")]
+    assert "peak 7, room for 4" in texts(picture.draw(told, "", ""))
+
+
+def test_qps_without_addresses_are_paired_with_a_note(tmp_path: Path) -> None:
+    sides = Side("client"), Side("server")
+    for side in sides:
+        side.connect(None)
+    told = tell(tmp_path, *sides)
+    assert len(told.lanes) == 2 and "taken to be peers" in told.notes[0]
+
+
+def test_at_moves_the_zoom(tmp_path: Path) -> None:
+    client, server = Side("client"), Side("server", 900)
+    rally(client, server, 30)
+    told = tell(tmp_path, client, server, view=story.View(at=100 * MS + 1, rows=8))
+    assert steps(told) == [(side, text.replace("#1", "#11")) for side, text in ROUND]
+
+
+def test_text_from_a_trace_stays_text(tmp_path: Path) -> None:
+    markup = '<script>&"]]>'
+    side = Side("client", program=markup)
+    side.lines[0]["host"] = "<b>\x01\ud800"
+    side.connect("server")
+    side.add(1, "finding", severity="error", rule="rule", message=f"{markup} caf\xc3\xa9")
+    svg = picture.draw(tell(tmp_path, side), markup, markup)
+    assert markup in texts(svg) and f"{markup} café" in " ".join(texts(svg))
+    assert {node.tag.removeprefix(SVG) for node in ElementTree.fromstring(svg.encode()).iter()} <= {
+        "svg", "title", "desc", "style", "rect", "text", "polyline", "polygon", "circle"}
+
+
+@pytest.mark.parametrize("stderr, expected", [
+    ("p: a note\np: wrong data\n  Advice.\np: and then\n  More.\n", "status 1: wrong data."),
+    ("p: a note\np: the peer stopped while we waited\n  It says: no\n", None),
+    ("one\ntwo\nverbcheck: summary: 1 error\n  rule: 1\n", "status 1: two."),
+    ("", "status 1."),
+])
+def test_a_failed_program_is_quoted_for_its_own_fault(stderr: str, expected: str | None) -> None:
+    assert record.complaint(Result(1, "", stderr), "p") == (
+        expected and f"It exits with {expected}")

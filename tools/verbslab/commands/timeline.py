@@ -1,0 +1,144 @@
+"""draw a run as an SVG: posts, completions, messages and the first failure"""
+import argparse
+import contextlib
+import dataclasses
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .. import arguments, catalog, progress
+from ..errors import UsageError
+from ..labelled import Labeller
+from ..timeline import output, picture, record, story
+from ..timeline.survey import Survey
+
+#: Reading this many bytes of trace takes long enough to announce.
+LARGE = 20 << 20
+RUN_OPTIONS = ["kernel", "device", "loss", "delay", "pcap", "strict", "keep", "server_args",
+               "client_args"]
+
+
+def _qp_number(text: str) -> int:
+    try:
+        return int(text, 0)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number like 17 or 0x11") from None
+
+
+def _add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE",
+                        help="where to write the picture (default NAME.svg)")
+    parser.add_argument("--at", type=arguments.number(0, 1e12), metavar="MS",
+                        help="zoom in here, not on the first failure or the start")
+    parser.add_argument("--rows", type=arguments.number(4, 1000), default=story.USUAL_ROWS,
+                        metavar="N", help="the most rows in the zoom (default %(default)s)")
+    parser.add_argument("--qp", type=_qp_number, metavar="NUMBER",
+                        help="draw this QP, not the one that failed or the busiest")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="save the traces in this folder")
+    parser.add_argument("--strict", action="store_true", help="run under `verbcheck --strict`")
+    arguments.add_machine(parser)
+    arguments.add_link(parser)
+    parser.set_defaults(loss=None, delay=None)  # so that 0 can override a header
+    for side in ("server", "client"):
+        parser.add_argument(f"--{side}-args", type=arguments.words, metavar="'ARGS'",
+                            help=f"arguments that only the {side} gets")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = ("NAME is a lesson, a twin, a mistake, a program of your own, or one or two "
+                     "files from `verbcheck --trace`. All that follows a program of your own is "
+                     "passed to it. Exit status: 0 when it wrote the picture, even of a failure.")
+    _add_options(parser)
+    arguments.add_command(parser, "NAME")
+
+
+def _is_trace(name: str) -> bool:
+    """By its contents where possible: on some file systems every file is executable."""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(name):
+            with open(name, "rb") as file:
+                return file.read(1) == b"{" or not os.access(name, os.X_OK)
+    return name.endswith((".jsonl", ".json")) or (
+        "/" in name and os.path.exists(name) and not os.path.isfile(name))
+
+
+def _take_late_options(args: argparse.Namespace) -> None:
+    """No lesson has an option of ours, so there ours may follow the name too."""
+    parser = argparse.ArgumentParser(prog="verbslab timeline", add_help=False, allow_abbrev=False,
+                                     usage=argparse.SUPPRESS)
+    _add_options(parser)
+    args.args = [word for word in parser.parse_known_args(args.args, args)[1] if word != "--"]
+
+
+def _draw(args: argparse.Namespace, files: Sequence[Path], title: str = "", setting: str = "",
+          complaints: Mapping[Path, str] | None = None) -> None:
+    size = sum(os.path.getsize(file) for file in files if os.path.isfile(file))
+    view = story.View(args.qp, None if args.at is None else round(args.at * 1e6), int(args.rows))
+    with (progress.step(f"reading {size >> 20} MiB of trace") if size > LARGE
+          else contextlib.nullcontext()):
+        traces = [Survey(file) for file in files]
+        told = story.tell(traces, view, complaints)
+    programs = dict.fromkeys(trace.program for trace in traces)
+    devices = dict.fromkeys(lane.qp.created.get("device", "a device") for lane in told.lanes)
+    output.write(args.output, picture.draw(told, title or " and ".join(programs),
+                                           setting or "traced on " + " and ".join(devices)))
+    for line in [*told.notes, *picture.verdict(told)]:
+        print("".join(c if c.isprintable() else "?" for c in line))
+    print(f"Wrote {args.output}")
+
+
+def _draw_files(args: argparse.Namespace) -> None:
+    files = [Path(name) for name in (args.program, *args.args)]
+    given = [name for name in RUN_OPTIONS if getattr(args, name)]
+    unknown = [f"--{name.replace('_', '-')}" for name in given] + [
+        word for word in args.args if word.startswith("-")]
+    if unknown:
+        raise UsageError(f"{args.program} is taken for a trace, so nothing is run and "
+                         f"{unknown[0]} has no use.\n  Leave it out, or name a program.")
+    if len(files) > 2 or len({os.path.realpath(file) for file in files}) < len(files):
+        raise UsageError("a picture has two lanes.\n  Give one trace, or the two different traces "
+                         "of a connection's ends.")
+    _draw(args, files)
+
+
+def _run_and_draw(args: argparse.Namespace) -> None:
+    conditions = record.conditions_of(args.program, args.args)
+    conditions = dataclasses.replace(
+        conditions, loss=conditions.loss if args.loss is None else args.loss,
+        delay=conditions.delay if args.delay is None else args.delay,
+        wrapper=("verbcheck", "--strict") if args.strict else conditions.wrapper,
+        server_args=(*conditions.server_args, *(args.server_args or ())),
+        client_args=(*conditions.client_args, *(args.client_args or ())))
+    unstarted = arguments.make_lab(args, [args.program, "verbcheck"])
+    if args.keep:
+        with contextlib.suppress(OSError):
+            args.keep.mkdir(parents=True, exist_ok=True)
+        if not (os.path.isdir(args.keep) and os.access(args.keep, os.W_OK)):
+            raise UsageError(f"--keep: cannot write in {args.keep}.\n  Name a folder of yours.")
+    labeller = Labeller()
+    with tempfile.TemporaryDirectory(prefix="verbslab-") as temporary:
+        try:
+            with unstarted as lab:
+                run = record.run(lab, args.program, conditions, args.keep or Path(temporary),
+                                 labeller.sink)
+        finally:
+            labeller.flush()
+        _draw(args, run.traces, run.title, run.setting, run.complaints)
+
+
+def main(args: argparse.Namespace) -> int:
+    ours = args.program in [*catalog.LESSONS, *(broken.name for broken in catalog.everything())]
+    traced = not ours and _is_trace(args.program)
+    if ours or traced:
+        _take_late_options(args)
+    name = Path(args.program).stem
+    if traced and args.args:
+        name = name.removesuffix("-client").removesuffix("-server")
+    args.output = args.output or Path(f"{name}.svg")
+    output.check(args.output)
+    if traced:
+        _draw_files(args)
+    else:
+        _run_and_draw(args)
+    return 0

@@ -1,0 +1,7 @@
+"""Draws verbcheck's traces as an SVG.
+
+    lines -> events -> survey      read each trace once, in little memory
+    lanes, clocks                  choose a connection, and align its two ends
+    rows, failures, story          read the part to zoom in on again, and lay it out in order
+    overview, ladder, picture      draw it
+"""

@@ -1,0 +1,52 @@
+"""Puts the picture together: the verdict, the whole run, the zoom, and how to read it."""
+from . import ladder, overview, wording
+from .rows import Row
+from .story import Story
+from .svg import MARGIN, WIDTH, Canvas, shorten
+from .units import count, milliseconds
+
+MOST_FAILURES = 3
+
+
+def _kind(row: Row) -> tuple[int, str, str]:
+    return row.side, row.first.name, row.first.outcome
+
+
+def verdict(story: Story) -> list[str]:
+    """The first failure, and those of other kinds that are in view."""
+    if not story.failure:
+        done = " and ".join(f"{count(lane.qp.sends, 'request')} from {lane.trace.host}"
+                            for lane in story.lanes)
+        return [f"The trace shows no failure in {done}."]
+    lane, event = story.failure
+    first = Row(story.lanes.index(lane), event.t + lane.offset, [event])
+    kinds = {_kind(first): first}
+    for row in story.rows[story.shown.start:story.shown.stop]:
+        if row.first.failed:
+            kinds.setdefault(_kind(row), row)
+    return [f"{'Then' if row is not first else 'First failure,'} at {milliseconds(row.t)} ms on "
+            f"{story.lanes[row.side].trace.host}. {wording.explanation(row)}"
+            for row in list(kinds.values())[:MOST_FAILURES]]
+
+
+def draw(story: Story, title: str, setting: str) -> str:
+    """`setting` says where the program ran."""
+    canvas = Canvas()
+    canvas.text(MARGIN, 26, shorten(title, 530, 16), size=15, bold=True)
+    canvas.text(WIDTH - MARGIN, 26, shorten(setting, 270, 11), "muted", 11, "end")
+    y = 34.0
+    sentences = verdict(story)
+    for sentence in sentences:
+        y = canvas.paragraph(y + 2, sentence, "bad" if story.failure else "good")
+    y = overview.draw(canvas, story, y + 10)
+    canvas.line([(MARGIN, y), (WIDTH - MARGIN, y)], "rule")
+    canvas.text(MARGIN, y + 17, "Step by step: in order from the top, not to scale", bold=True)
+    zoom = ladder.Ladder(canvas, story, y + 8)
+    zoom.draw()
+    y = ladder.legend(canvas, zoom.bottom)
+    y = canvas.paragraph(y, "Measured: each call, its time, and the depths. Inferred: the arrows "
+                         + (f"and +n; {story.alignment}." if story.alignment else "alone."),
+                         "muted", 11)
+    for note in story.notes:
+        y = canvas.paragraph(y, note, "muted", 11)
+    return canvas.document(y + 10, title, " ".join(sentences))

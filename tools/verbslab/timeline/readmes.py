@@ -1,0 +1,69 @@
+"""`make pictures`: runs each lesson and its twin in one lab, and renews what the READMEs show."""
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from .. import catalog, needs, paths, progress, system
+from ..errors import LabError
+from ..lab import Lab
+from . import output, packets, picture, record, story
+from .survey import Survey
+
+#: By lesson: whose packets its README shows, and which.
+EXCERPTS = {"pingpong": ("pingpong_broken", packets.rnr_nak),
+            "read_loop": ("read_loop", packets.reads_in_flight),
+            "write_notify": ("write_notify", packets.write_then_send)}
+BLOCK = re.compile(r"(<!-- packets: .*? -->\n```text\n).*?(```\n)", re.DOTALL)
+
+
+def with_packets(readme: Path, table: str) -> str:
+    text, found = BLOCK.subn(lambda block: block[1] + table + block[2], readme.read_text())
+    if found != 1:
+        raise LabError(f"{readme} needs one ```text block after a <!-- packets: ... --> line.")
+    return text
+
+
+def _record(lab: Lab, lesson: str, folder: Path) -> dict[str, record.Recording]:
+    """The lesson runs under its twin's conditions, so that only the code differs."""
+    twin = catalog.find(f"{lesson}_broken")
+    runs = {}
+    for name in (lesson, twin.name):
+        with progress.step(f"running {name}"):
+            runs[name] = record.run(lab, name, twin.conditions, folder)
+        result = runs[name].result
+        if not (result.passed if name == lesson else twin.failed_as_expected(result)):
+            raise LabError(f"{name} did not do what it should, so nothing was changed.\n{result}")
+    return runs
+
+
+def renew(root: Path) -> None:
+    if not system.which("tshark"):
+        raise LabError("tshark decodes the packets, and is missing. On Debian:\n"
+                       f"  {needs.install_command(['tshark'])}")
+    made: dict[Path, str] = {}
+    with tempfile.TemporaryDirectory(prefix="verbslab-") as temporary:
+        capture = Path(temporary, "all.pcap")
+        with Lab(pcap=capture) as lab:
+            recorded = {lesson: _record(lab, lesson, Path(temporary)) for lesson in EXCERPTS}
+        for lesson, runs in recorded.items():
+            captured, excerpt = EXCERPTS[lesson]
+            for name, run in runs.items():
+                told = story.tell([Survey(file) for file in run.traces], complaints=run.complaints)
+                made[root / lesson / f"{name}.svg"] = picture.draw(told, run.title, run.setting)
+                if name == captured:
+                    # Both guests count their QPs up in step, so the numbers tell the runs apart.
+                    decoded = packets.decode(capture, {lane.qp.number for lane in told.lanes})
+                    readme = root / lesson / "README.md"
+                    made[readme] = with_packets(readme, excerpt(decoded))
+    for path, text in made.items():
+        output.write(path, text)
+        print(f"Wrote {path.relative_to(root)}")
+
+
+if __name__ == "__main__":
+    try:
+        renew(paths.SOURCE)
+    except LabError as error:
+        progress.say(str(error))
+        sys.exit(error.status)

@@ -1,0 +1,70 @@
+"""The first pass over a trace: all that is needed of the whole run, without keeping its events."""
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import lines
+from .depths import Depths
+from .events import MESSAGES, Event, QueuePair, Reader
+
+
+@dataclass
+class Traffic:
+    """Of one QP. The nth message that it sent is the nth that its peer received."""
+
+    sent: "array[int]" = field(default_factory=lambda: array("q"))  #: times of the posts
+    received: "array[int]" = field(default_factory=lambda: array("q"))  #: times of the polls
+    sq: Depths = field(default_factory=Depths)
+    rq: Depths = field(default_factory=Depths)
+    last: int = 0
+    arrived: int = 0  #: the send queue's requests up to this number are known to have
+    failure: Event | None = None
+
+
+class Survey:
+    def __init__(self, path: Path) -> None:
+        reader = Reader(path)
+        self.path = path
+        self.program = lines.text(reader.header, "program") or path.name
+        self.host = lines.text(reader.header, "host") or "host"
+        self.origin: int = reader.header.get("origin_ns", 0)
+        self.qps = reader.qps
+        self.traffic: dict[QueuePair, Traffic] = defaultdict(Traffic)
+        self.srqs: dict[int, Depths] = defaultdict(Depths)
+        self.failure: Event | None = None  #: the first that belongs to no QP
+        self.ended = False
+        self.last = 0
+        for event in reader:
+            self.last = event.t
+            self.ended |= event.kind == "end"
+            if event.qp:
+                self._count(event, event.qp)
+            elif event.failed:
+                self.failure = self.failure or event
+            elif event.srq is not None and event.rq_depth is not None:
+                self.srqs[event.srq].add(event.t, event.rq_depth)
+
+    def receives(self, qp: QueuePair) -> Depths:
+        return self.srqs[qp.created["srq"]] if "srq" in qp.created else self.traffic[qp].rq
+
+    def _count(self, event: Event, qp: QueuePair) -> None:
+        traffic = self.traffic[qp]
+        traffic.last = event.t
+        if event.failed:
+            traffic.failure = traffic.failure or event
+        if not event.outcome:
+            if event.kind == "post" and event.name in MESSAGES:
+                traffic.sent.append(event.t)
+            elif event.kind == "completion" and event.queue == "rq":
+                traffic.received.append(event.t)
+            elif event.kind == "completion":
+                traffic.arrived = max(traffic.arrived, event.number)
+        elif event.queue == "sq" and event.was_nak:  # the peer takes requests in order
+            traffic.arrived = max(traffic.arrived, event.number - 1)
+        # Draining empties the queues, which would look like running dry.
+        if qp.stopped is None:
+            if event.queue == "sq" and event.sq_depth is not None:
+                traffic.sq.add(event.t, event.sq_depth)
+            if event.queue == "rq" and event.rq_depth is not None:
+                self.receives(qp).add(event.t, event.rq_depth)
