@@ -65,7 +65,7 @@ def test_strict_exposes_it_on_a_clean_link(lab, broken):
 
 
 @pytest.mark.parametrize("name, args", [
-    ("read_loop_stale_wc", ("--consumer-delay", "50000")),
+    ("read_loop_stale_wc", ("--consumer-delay", "50000", "-n", "100")),
     ("write_notify_early_reuse", ("-s", "4k")),
     ("write_notify_never_signal", ()),
 ])

@@ -50,6 +50,7 @@ void check_path_mtu(struct qp *qp, uint8_t port, enum ibv_mtu mtu);
 void record_address(struct qp *qp, const struct ibv_ah_attr *address);
 
 /* ledger.c: the outstanding requests of each queue. */
+extern uint64_t last_request_id;
 struct request *request_new(struct queue *queue, int opcode, uint64_t wr_id,
                             const struct ibv_sge *sges, int count);
 void ledger_add(struct request *request);
@@ -108,6 +109,7 @@ bool completion_polled(struct cq *cq, const struct ibv_wc *wc); /* true for a re
 /* wakeup.c: arming and events. sleep.c finds the sleeps. */
 int hook_req_notify_cq(struct ibv_cq *, int);
 void wakeup_polled(struct cq *cq, bool emptied);
+void wakeup_completed(struct cq *cq, const struct request *request);
 void check_sleep(const struct handle_record *channel);
 
 /* strict.c: the harsh device. */

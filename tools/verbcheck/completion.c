@@ -164,6 +164,7 @@ bool completion_polled(struct cq *cq, const struct ibv_wc *wc)
         } else if (request->queue->retired == 0 && qp->peer.wanted) {
             peer_search(qp); /* the peer may have connected after the first send */
         }
+        wakeup_completed(cq, request);
         copy = *request;
         covered = retire(qp, request, succeeded);
     }

@@ -9,11 +9,11 @@ enum {
     SLACK = 4096 /* requests kept beyond what a queue and its CQ can hold */
 };
 
+uint64_t last_request_id;
+
 struct request *request_new(struct queue *queue, int opcode, uint64_t wr_id,
                             const struct ibv_sge *sges, int count)
 {
-    static uint64_t last_id;
-
     /* The count may be garbage, in which case the list is not there to be read. */
     bool too_many = count < 0 || (uint32_t)count > queue->max_sge;
     if (too_many) {
@@ -25,7 +25,7 @@ struct request *request_new(struct queue *queue, int opcode, uint64_t wr_id,
     struct request *request = allocate(sizeof *request + count * sizeof(struct span));
     request->queue = queue;
     request->origin = current_call;
-    request->id = ++last_id;
+    request->id = ++last_request_id;
     request->wr_id = wr_id;
     request->opcode = opcode;
     request->signaled = true;

@@ -86,7 +86,9 @@ struct cq {
     struct origin origin;
 
     /* wakeup.c */
-    bool armed, armed_twice, polled, unpolled_since_arming, announced;
+    bool armed, armed_twice, solicited_only, polled, unpolled_since_arming;
+    bool relied_on;        /* an arming or an event lets the program trust an empty poll */
+    uint64_t relied_since; /* the id of the last request posted before that */
     const void *last_thread;
     struct origin armed_at;
 

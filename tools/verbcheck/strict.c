@@ -98,7 +98,7 @@ void strict_tick(void)
 /* A completion may always be late, unless an event has announced it or is relied on to. */
 bool strict_feigns_empty(struct cq *cq)
 {
-    if (!settings.strict || cq->armed || cq->announced || cq->feigned_at == cq->delivered ||
+    if (!settings.strict || cq->relied_on || cq->feigned_at == cq->delivered ||
         !coin(cq, FEIGN_EMPTY))
         return false;
     cq->feigned_at = cq->delivered;

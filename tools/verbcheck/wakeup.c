@@ -11,6 +11,12 @@ static bool expects_completions(const struct cq *cq)
     return cq->owed_sends || (cq->connected && (cq->owed_receives || cq->has_srq));
 }
 
+static void rely_on(struct cq *cq)
+{
+    cq->relied_on = true;
+    cq->relied_since = last_request_id;
+}
+
 int hook_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
     ENTER("ibv_req_notify_cq");
@@ -25,6 +31,8 @@ int hook_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
             cq->unpolled_since_arming = cq->polled ? expects_completions(cq) : cq->owed_sends > 0;
         cq->armed_twice = cq->armed; /* the first arming may have fired already */
         cq->armed = true;
+        cq->solicited_only = solicited_only;
+        rely_on(cq);
         cq->armed_at = current_call;
         cq->last_thread = this_thread();
     }
@@ -37,8 +45,15 @@ void wakeup_polled(struct cq *cq, bool emptied)
     cq->polled = true;
     cq->unpolled_since_arming = false;
     cq->last_thread = this_thread();
-    if (emptied)
-        cq->announced = false;
+    if (emptied && !cq->armed)
+        cq->relied_on = false;
+}
+
+/* A request posted after the arming has used it up, whether or not the program takes the event. */
+void wakeup_completed(struct cq *cq, const struct request *request)
+{
+    if (request->id > cq->relied_since && !(cq->armed && cq->solicited_only))
+        cq->relied_on = false;
 }
 
 static bool event_is_waiting(const struct handle_record *channel)
@@ -94,7 +109,7 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ib
     struct cq *cq = record_of(&cqs, *ibv);
     if (cq) {
         cq->events++;
-        cq->announced = true;
+        rely_on(cq);
         cq->armed = cq->armed_twice;
         cq->armed_twice = cq->unpolled_since_arming = false;
     }

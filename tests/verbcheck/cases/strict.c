@@ -83,11 +83,11 @@ STRICT_CASE(expects_send_before_reply)
     }
 }
 
-STRICT_CASE(ignores_poll_result)
+/* Polls only when the completion has long been there. */
+static void sleep_then_poll(bool bad)
 {
     struct ibv_wc wc = {0};
 
-    open_pair(DEFAULT);
     for (int round = 0; round < ROUNDS / 3; round++) {
         a.buffer[0] = (char)(round + 1);
         POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED);
@@ -96,6 +96,36 @@ STRICT_CASE(ignores_poll_result)
         while (ibv_poll_cq(a.cq, 1, &wc) == 0 && !bad)
             continue;
         CHECK(wc.status == IBV_WC_SUCCESS);
+    }
+}
+
+STRICT_CASE(ignores_poll_result)
+{
+    open_pair(DEFAULT);
+    sleep_then_poll(bad);
+}
+
+STRICT_CASE(ignores_poll_result_on_a_cq_left_armed)
+{
+    open_pair(SHAPE(.events = true));
+    ibv_req_notify_cq(a.cq, 0);
+    sleep_then_poll(bad);
+}
+
+/* After arming, and after an event, an empty poll has to mean an empty CQ. */
+CLEAN_CASE(trusts_the_poll_after_an_event)
+{
+    struct ibv_cq *cq;
+    void *cq_context;
+    struct ibv_wc wc;
+
+    open_pair(SHAPE(.events = true));
+    for (int round = 0; round < ROUNDS; round++) {
+        ibv_req_notify_cq(a.cq, 0);
+        CHECK(ibv_poll_cq(a.cq, 1, &wc) == 0);
+        POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED);
+        CHECK(ibv_get_cq_event(a.channel, &cq, &cq_context) == 0);
+        CHECK(ibv_poll_cq(a.cq, 1, &wc) == 1);
     }
 }
 
