@@ -39,3 +39,11 @@ def lab(request, running_labs):
     except Exception:  # a guest has died: the next test gets a new lab
         running_labs.pop().close()
         raise
+
+
+@pytest.fixture
+def spare_device(lab):
+    """A second device on the server, on an interface that is down."""
+    lab.server.check(["sh", "-c", "ip link set lo down && rdma link add aaa0 type rxe netdev lo"])
+    yield "aaa0"
+    lab.server.check(["sh", "-c", "rdma link delete aaa0 && ip link set lo up"])

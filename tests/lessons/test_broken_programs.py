@@ -1,0 +1,73 @@
+"""Each twin and mistake fails for the reason that its header names, and its lesson does not."""
+import re
+
+import pytest
+from harness import each_lesson, verified
+
+from verbslab import catalog
+from verbslab.errors import LabError
+from verbslab.pair import run_pair
+
+each_broken = pytest.mark.parametrize("broken", catalog.everything(), ids=lambda b: b.name)
+
+
+@each_broken
+def test_fails_where_the_lesson_passes(lab, broken):
+    result = broken.conditions.run(lab, broken.name)
+    assert broken.failed_as_expected(result), result
+    assert ": ok" not in result.output
+    result = broken.conditions.run(lab, broken.lesson)
+    assert result.passed, result
+
+
+@each_lesson
+def test_a_twin_needs_no_flag_and_no_second_host(lab, lesson):
+    twin = catalog.find(f"{lesson}_broken")
+    result = run_pair(lab, [twin.name], one_host=True)
+    assert twin.failed_as_expected(result), result
+
+
+@pytest.mark.parametrize("command", [
+    "pingpong_broken -r 10 -n 10",
+    "read_loop_broken -n 16",
+    "read_loop_past_end --depth 1 -n 30",
+    "write_notify_broken -n 16",
+    "write_notify_early_reuse --depth 1 -n 30",
+    "write_notify_cq_overrun --depth 2 -n 30",
+    "write_notify_shared_wr_id -n 100",
+    "write_notify_error_opcode -n 100",
+])
+def test_the_bug_hides_where_its_header_says(lab, command):
+    result = run_pair(lab, command.split())
+    assert result.passed, result
+
+
+def test_too_deep_passes_on_a_clean_link(lab):
+    server, client = verified(lab, ["read_loop_too_deep", "-n", 100, "-s", "1k"], one_host=True,
+                              server_args=["--depth", "16"], client_args=["--depth", "1"])
+    assert (server["depth"], client["depth"]) == (16, 1)
+
+
+@each_broken
+def test_differs_from_its_lesson_only_near_the_bug(broken):
+    """An edit to a lesson that misses its twin shows here: run `make refresh-patches`."""
+    changes = "\n".join(broken.changes(context=0))
+    assert "BUG:" in changes
+    code = [line for line in changes.splitlines() if re.match(r"[-+]\s*[^\s/*]", line)]
+    assert len(code) <= (14 if broken.is_twin else 30)
+    if broken.is_twin:
+        places = re.split(r"^@@.*", "\n".join(broken.changes(context=8)), flags=re.M)[1:]
+        assert all("BUG:" in place or ".consumer_delay" in place for place in places)
+
+
+@pytest.mark.parametrize("old, new, complaint", [
+    ("Fix: ", "Fux: ", "no known field"),
+    ("Order: ", "Report: ", "it has no Order"),
+    ("verbslab pair", "verbslab pair --pcap x", "cannot use --pcap"),
+    ("Expect:  ", "Expect:  (", "unterminated"),
+])
+def test_a_faulty_header_is_named(tmp_path, old, new, complaint):
+    patch = tmp_path / "overpost.patch"
+    patch.write_text(catalog.find("pingpong_overpost").file.read_text().replace(old, new))
+    with pytest.raises(LabError, match=f"overpost.patch: .*{complaint}"):
+        catalog.read("pingpong", patch)

@@ -1,0 +1,29 @@
+"""Runs the C unit tests and a short, seeded spell of fuzzing."""
+import re
+import subprocess
+
+import pytest
+from harness import BUILD, each_lesson
+
+from verbslab import catalog, paths
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_units_and_properties(seed):
+    done = subprocess.run([BUILD / "tests/units", str(seed)], text=True, capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
+
+
+def test_fuzzing(tmp_path):
+    done = subprocess.run([BUILD / "tests/fuzz", "-seed=1", "-runs=300000", "-close_fd_mask=2",
+                           f"-dict={paths.SOURCE}/tests/fuzz/handshake.dict", "-print_funcs=99"],
+                          cwd=tmp_path, text=True, capture_output=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert re.search(r"NEW_FUNC.* in hello_agree", done.stderr)  # it got past the parser
+
+
+@each_lesson
+def test_builds_with_one_plain_command(tmp_path, lesson):
+    subprocess.run(["cc", catalog.lesson_file(lesson), *paths.SOURCE.glob("common/*.c"),
+                    "-libverbs"], cwd=tmp_path, check=True)
+    assert "librdmacm" not in subprocess.check_output(["ldd", tmp_path / "a.out"], text=True)

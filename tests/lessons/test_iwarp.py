@@ -1,0 +1,25 @@
+"""The same programs, with no further flag, on Soft-iWARP."""
+import pytest
+from harness import each_lesson, verified
+
+from verbslab import catalog
+
+pytestmark = pytest.mark.lab(device="siw")
+
+
+@each_lesson
+@pytest.mark.parametrize("flags", ["-n 200", "-n 20 -s 1 -r 1 -e", "-n 4 -s 1M -r 2"])
+def test_lessons(lab, lesson, flags):
+    assert verified(lab, [lesson, *flags.split()])[0]["iters"] == int(flags.split()[1])
+
+
+@pytest.mark.parametrize("name", [*(f"{lesson}_broken" for lesson in catalog.LESSONS),
+                                  "write_notify_early_reuse"])
+def test_broken_programs(lab, name):
+    broken = catalog.find(name)
+    result = broken.conditions.run(lab, name)
+    assert broken.failed_as_expected(result, "siw"), result
+
+
+def test_100000_notices_arrive_unchanged(lab):
+    assert verified(lab, ["write_notify", "-n", 100000, "-s", 64, "--depth", 256])[1]["iters"] == 100000

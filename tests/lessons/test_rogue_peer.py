@@ -1,0 +1,63 @@
+"""A peer that lies is refused. The honest side runs under AddressSanitizer."""
+import pytest
+from harness import SANITIZED, altered, meet
+
+NOTICE = "htobe64(page), htobe32(slot), htobe32(size)}"
+
+LIES = {
+    "short ping": ("pingpong", "client", ".length = p->c.run.size,\n        .lkey = p->mr->lkey,\n",
+                   ".length = 5, .lkey = p->mr->lkey,", "the peer sent 5 bytes, not 4096"),
+    "long ping": ("pingpong", "client", ".length = p->c.run.size,\n        .lkey = p->mr->lkey,\n",
+                  ".length = 5000, .lkey = p->mr->lkey,", "more than the receive holds"),
+    "torn ping": ("pingpong", "client", "p->c.run.size, round);",
+                  "p->c.run.size, round); p->buffers[4095] ^= round == 9;",
+                  "expected message #9, but byte 4095"),
+    "repeated ping": ("pingpong", "client", "p->c.run.size, round);", "p->c.run.size, 1);",
+                      "expected message #2, but byte 0 is from #1"),
+    "huge advert": ("read_loop", "client", "htobe32(r->c.run.size)}", "htobe32(1U << 31)}",
+                    "advertised a buffer of 2147483648 bytes"),
+    "wrong rkey": ("read_loop", "client", "htobe32(b->mr->rkey)", "htobe32(b->mr->rkey ^ 1)",
+                   "remote access error"),
+    "wrong data": ("read_loop", "client", "r->c.run.size, i + 1);", "r->c.run.size, 1);",
+                   "expected message #2, but byte 0 is from #1"),
+    "false receipt": ("read_loop", "server", "htobe64(r->c.done)", "htobe64(r->c.done - 1)",
+                      "stopped after 39 of 40 reads"),
+    "wild slot": ("write_notify", "server", NOTICE, NOTICE.replace("(slot)", "(1U << 30)"),
+                  "in slot 1073741824"),
+    "wild length": ("write_notify", "server", NOTICE, NOTICE.replace("(size)", "(~0U)"),
+                    "length 4294967295"),
+    "write past the ring": ("write_notify", "server", "w->granted.ring + ",
+                            "w->granted.ring + 16 * 4096 + ", "remote access error"),
+    "no credits": ("write_notify", "client", "htobe32(credits)", "0", "granted 0 credits"),
+    "too many credits": ("write_notify", "client", "htobe32(credits)", "htobe32(17)",
+                         "granted 17 credits"),
+    "credits that wrap": ("write_notify", "client", "htobe32(credits)", "~0U",
+                          "granted 4294967295 credits"),
+}
+
+
+@pytest.mark.parametrize("lie", LIES)
+def test_a_lie_is_refused(lab, lie):
+    lesson, liar, old, new, refusal = LIES[lie]
+    programs = {"server": SANITIZED / lesson, "client": SANITIZED / lesson,
+                liar: altered(lab, lesson, (old, new))}
+    flags = ["-n", "40", "--timeout", "20"]
+    server, client = meet(lab, [programs["server"], *flags], [programs["client"], *flags])
+    assert (server.status, client.status) == (1, 1), (server, client)
+    assert refusal in server.stderr + client.stderr, (server, client)
+    assert "Sanitizer" not in server.stderr + client.stderr
+    assert "runtime error" not in server.stderr + client.stderr
+
+
+@pytest.mark.parametrize("lesson, old, new", [
+    ("read_loop", ".opcode = IBV_WR_RDMA_READ,", ".opcode = IBV_WR_RDMA_WRITE,"),
+    ("write_notify", ".opcode = IBV_WR_RDMA_WRITE,", ".opcode = IBV_WR_RDMA_READ,"),
+])
+def test_the_peer_gets_only_the_access_that_the_lesson_needs(lab, lesson, old, new):
+    edits = [(old, new)]
+    if lesson == "write_notify":  # so that only the client's side can be what refuses
+        edits += [("w->c.is_server ? 0 : IBV_ACCESS_LOCAL_WRITE |", "IBV_ACCESS_LOCAL_WRITE |"),
+                  (".send_queue = sends,", ".send_queue = sends, .max_rd_atomic = 1,")]
+    server, client = meet(lab, [altered(lab, lesson, *edits)], [lesson])
+    assert (server.status, client.status) == (1, 1)
+    assert "#1 failed: remote " in server.stderr, server

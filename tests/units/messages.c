@@ -1,0 +1,71 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "../../common/hello.h"
+#include "../../common/latency.h"
+#include "../../common/payload.h"
+#include "units.h"
+
+/* Spelled out, so that a change of layout or byte order cannot pass unseen. */
+static void the_hello_keeps_its_layout(void **state)
+{
+    (void)state;
+    static const uint8_t wire[HELLO_BYTES + 1] = "verbslab\0\1"
+                                                 "read_loop\0\0\0\0\0\0\0"
+                                                 "\0\0\0\1\2\3\4\5"
+                                                 "\0\0\0\0\0\0\0\6"
+                                                 "\0\1\0\0\0\0\1\2\0\0\0\7\0\0\4\0"
+                                                 "\x10\0\x80\4\1\0";
+    struct hello hello = {.lesson = "read_loop",
+                          .wanted = {0x102030405, 6, 65536, 258, 7, 1024},
+                          .port_mtu = 4096,
+                          .max_qp_init_rd_atom = 128,
+                          .max_qp_rd_atom = 4,
+                          .transport = ROCE};
+    uint8_t bytes[HELLO_BYTES];
+    hello_encode(&hello, bytes);
+    assert_memory_equal(bytes, wire, HELLO_BYTES);
+    for (size_t length = 0; length < HELLO_BYTES; length++)
+        assert_int_equal(hello_decode(wire, length, &hello), HELLO_INCOMPLETE);
+    assert_int_equal(hello_decode(wire, HELLO_BYTES, &hello), HELLO_VALID);
+    bytes[9] = 2;
+    assert_int_equal(hello_decode(bytes, 10, &hello), HELLO_OTHER_VERSION);
+}
+
+static void the_payload_check_sees_every_byte(void **state)
+{
+    (void)state;
+    for (size_t size = 1; size < 40; size++) {
+        uint8_t *bytes = malloc(size);
+        uint64_t sequence = 1 + random_below(1000000);
+        payload_fill(bytes, size, sequence);
+        assert_true(payload_check(bytes, size, sequence));
+        assert_false(payload_check(bytes, size, sequence + 1));
+        for (size_t offset = 0; offset < size; offset++) {
+            uint8_t bit = (uint8_t)(1 << random_below(8));
+            bytes[offset] ^= bit;
+            assert_false(payload_check(bytes, size, sequence));
+            bytes[offset] ^= bit;
+        }
+        free(bytes);
+    }
+}
+
+static void percentiles_are_within_one_percent(void **state)
+{
+    (void)state;
+    static struct latency latency;
+    for (uint64_t microseconds = 1; microseconds <= 10000; microseconds++)
+        latency_add(&latency, microseconds * 1000);
+    assert_in_range(latency_percentile(&latency, 50), 4950, 5050);
+    assert_in_range(latency_percentile(&latency, 99), 9801, 9999);
+    assert_int_equal(latency_percentile(&latency, 100), 10000);
+}
+
+int test_messages(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_hello_keeps_its_layout),
+                                       cmocka_unit_test(the_payload_check_sees_every_byte),
+                                       cmocka_unit_test(percentiles_are_within_one_percent)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
