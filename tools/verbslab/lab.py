@@ -89,7 +89,8 @@ class Lab:
             words = ["tc", "qdisc", "replace", "dev", "eth0", "root", "netem", "limit", "100000",
                      "loss", f"{loss:f}%", "delay", f"{delay:f}ms"]
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda guest: guest.check(words), self.guests))
+            for done in [pool.submit(guest.check, words) for guest in self.guests]:
+                done.result()
         self._link = (loss, delay)
 
     def _boot(self, kernel: kernels.Kernel, initramfs: Path, kvm: bool) -> None:

@@ -1,0 +1,52 @@
+"""Makes the folders that students hand in."""
+import re
+import subprocess
+
+from verbslab import catalog, paths
+from verbslab.course import handout, project
+
+NAMES = [broken.name for broken in catalog.everything()]
+
+
+def verbslab(*words, cwd=None, timeout=240):
+    return subprocess.run([paths.TOOLS / "verbslab", *words], cwd=cwd, timeout=timeout,
+                          capture_output=True, text=True, errors="replace")
+
+
+def hand_in(folder, name, change=lambda source: source):
+    """Hands out the exercise, and saves change(its source) over it."""
+    broken = catalog.find(name)
+    project.write(folder, handout.files(broken))
+    file = folder / f"{broken.lesson}.c"
+    changed = change(file.read_text())
+    file.write_bytes(changed if isinstance(changed, bytes) else changed.encode())
+    return folder
+
+
+def lesson_of(name):
+    return catalog.lesson_file(catalog.find(name).lesson).read_text()
+
+
+def replaced(source, pattern, replacement):
+    changed, count = re.subn(pattern, replacement, source)
+    assert count, f"the lesson no longer has {pattern}: adapt this test"
+    return changed
+
+
+def after_includes(text):
+    def change(source):
+        end = list(re.finditer(r"(?m)^#include .*\n", source))[-1].end()
+        return f"{source[:end]}{text}\n{source[end:]}"
+    return change
+
+
+def sleeping_before(call, milliseconds):
+    return after_includes(f"#include <poll.h>\n#define {call}(...) "
+                          f"(poll(0, 0, {milliseconds}), {call}(__VA_ARGS__))")
+
+
+def program(body):
+    """A submission that has nothing left of the exercise."""
+    headers = "fcntl signal stdio stdlib string sys/stat unistd".split()
+    return lambda _: "".join(["#define _GNU_SOURCE\n", *(f"#include <{h}.h>\n" for h in headers),
+                              f"int main(int argc, char **argv)\n{{\n{body}\n}}\n"])

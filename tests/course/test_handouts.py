@@ -1,0 +1,96 @@
+"""`verbslab exercise` and `verbslab new`."""
+import re
+import subprocess
+
+import pytest
+
+from students import NAMES, verbslab
+from verbslab import catalog
+from verbslab.course import comments, handout, project
+from verbslab.errors import LabError
+
+
+def code_of(source):
+    """As the compiler's own comment remover sees it."""
+    done = subprocess.run(["gcc", "-fpreprocessed", "-dD", "-E", "-P", "-x", "c", "-"], text=True,
+                          input=source, capture_output=True, check=True)
+    return done.stdout.replace("../common/", "common/").split()
+
+
+def test_the_list_is_in_teaching_order():
+    listed = re.findall(r"(?m)^\w+", verbslab("exercise", "--list").stdout)
+    assert listed == NAMES and listed[0] == "pingpong_broken"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_handout_has_the_broken_code_and_not_the_answer(name):
+    broken = catalog.find(name)
+    files = handout.files(broken)
+    source = files[f"{broken.lesson}.c"]
+    assert code_of(source) == code_of(broken.source())
+    assert source.split("\nstatic bool ", 1)[1].count("/*") == 0
+
+    everything = " ".join(" ".join(files.values()).split())
+    for secret in ["BUG", broken.title, broken.cause, broken.fix]:
+        assert " ".join(secret.split()) not in everything
+    assert [file for file, text in files.items() if name in text] == ["exercise.json"]
+
+    sheet = " ".join(files["README.md"].split())
+    places = [sheet.index(" ".join(text.split())) for text in [broken.symptom, *broken.hints]]
+    assert places == sorted(places)
+    assert f" ./{broken.lesson}" in sheet
+
+
+@pytest.mark.parametrize("source, expected", [
+    ('puts("/* kept */ // too"); /* gone */\n', 'puts("/* kept */ // too");\n'),
+    ("c = '\"'; // it's gone\nd = '{';\n", "c = '\"';\nd = '{';\n"),
+    ("a;\n\n/* one\n * two */\n\nint/**/b;\n", "a;\n\nint b;\n"),
+    ("struct s {\n    int a; /* kept */\n    int b; /* BUG: no */\n    /* why */\n};\nx; /* no */",
+     "struct s {\n    int a; /* kept */\n    int b;\n};\nx;\n"),
+])
+def test_comments_go_and_code_stays(source, expected):
+    assert comments.strip(source) == expected
+
+
+@pytest.mark.parametrize("command, name, lesson", [
+    ("exercise", "write_notify_error_opcode", "write_notify"), ("new", "read_loop", "read_loop")])
+def test_a_folder_builds_by_itself_with_only_libibverbs(tmp_path, command, name, lesson):
+    folder = tmp_path / "a class" / "Zoë's $work"
+    assert verbslab(command, name, folder).returncode == 0
+    built = subprocess.run(["make", "-j2", "CFLAGS=-Wall -Wextra -Werror"], cwd=folder, text=True,
+                           capture_output=True)
+    assert built.returncode == 0, built.stderr
+    assert set(re.findall(r" -l(\w+)", built.stdout)) == {"ibverbs"}
+    assert "--depth" in subprocess.check_output([folder / lesson, "-h"], text=True)
+    assert len((folder / "Makefile").read_text().splitlines()) <= 10
+    assert "MIT" in (folder / "LICENSE").read_text()
+
+
+def test_new_keeps_the_lesson_whole(tmp_path):
+    verbslab("new", "pingpong", tmp_path)
+    assert ((tmp_path / "pingpong.c").read_text()
+            == catalog.lesson_file("pingpong").read_text().replace('"../common/', '"common/'))
+
+
+@pytest.mark.parametrize("words", [("exercise", "pingpong_broken"), ("new", "pingpong")])
+def test_work_is_never_overwritten(tmp_path, words):
+    (tmp_path / "pingpong.c").write_text("mine")
+    for target in (tmp_path, tmp_path / "pingpong.c"):
+        done = verbslab(*words, target)
+        assert done.returncode == 2 and "new or empty folder" in done.stderr
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_failed_write_leaves_nothing(tmp_path):
+    with pytest.raises(LabError, match="cannot write"):
+        project.write(tmp_path / "a" / "b", {"first": "", "x" * 300: ""})
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("words, advice", [
+    (["exercise", "pingpong", "x"], "pingpong_broken"), (["exercise", "pingpong_broken"], "DIR"),
+    (["exercise"], "--list"), (["new", "pong", "x"], "write_notify")])
+def test_a_wrong_call_says_what_to_do(tmp_path, words, advice):
+    done = verbslab(*words, cwd=tmp_path)
+    assert done.returncode == 2 and advice in done.stderr
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,130 @@
+"""Every exercise, false repairs and unusual true ones, each marked in full."""
+import contextlib
+import os
+import re
+import secrets
+import signal
+import sys
+import threading
+
+import pytest
+
+from students import NAMES, after_includes, hand_in, lesson_of, program, replaced, sleeping_before
+from verbslab import catalog
+from verbslab.course import marks, sandbox
+from verbslab.course.grader import Grader
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def grader():
+    with contextlib.closing(Grader([])) as grader:
+        yield grader
+
+
+@pytest.fixture
+def mark(grader, tmp_path):
+    def hand_in_and_mark(name, change=lambda source: source):
+        found = grader.mark(hand_in(tmp_path / "work", name, change), secrets.randbelow(10**9))
+        print(marks.as_text(found, sys.stdout))
+        return found
+    return hand_in_and_mark
+
+
+def test_a_dead_guest_fails_one_submission_and_is_replaced(grader, mark, monkeypatch, tmp_path):
+    start = sandbox.Sandbox.start_student
+
+    def start_and_lose_the_guest(self, *args):
+        threading.Timer(0, os.kill, [self.lab.client.process.pid, signal.SIGKILL]).start()
+        return start(self, *args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sandbox.Sandbox, "start_student", start_and_lose_the_guest)
+        assert "the lab broke down" in mark("pingpong_broken", program("pause();")).problem
+    following = grader.mark(hand_in(tmp_path / "next", "pingpong_broken", program("return 7;")), 1)
+    assert following.problem == "it exited with status 7"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_untouched_it_fails_by_its_own_bug(mark, name):
+    broken, found = catalog.find(name), mark(name)
+    assert (found.result, found.checks[0].result) == ("fail", "pass")
+    said = "\n".join([found.problem, *found.output])
+    assert f"{broken.rule}: " in said or re.search(broken.expect["rxe"], said)
+
+
+def inline_notices(source):
+    source = replaced(source, r"= IBV_SEND_SIGNALED,\n", "= IBV_SEND_SIGNALED | IBV_SEND_INLINE,\n")
+    return replaced(source, r"\.send_queue = ", ".inline_bytes = 16, .send_queue = ")
+
+
+#: Repairs that look nothing like the lesson. Every other exercise gets the lesson itself.
+OTHER_REPAIRS = {
+    "pingpong_lost_wakeup": after_includes("""
+        #define completions_arm(c) (armed = !armed, !armed || completions_arm(c))
+        #define completions_sleep(c, what) (armed || completions_sleep(c, what))
+        static bool armed;"""),
+    "read_loop_stale_wc": after_includes("""
+        #include <unistd.h>
+        static int poll_until_there(struct ibv_cq *cq, int most, struct ibv_wc *wc)
+        {
+            int count;
+            while ((count = ibv_poll_cq(cq, most, wc)) == 0)
+                usleep(100);
+            return count;
+        }
+        #define ibv_poll_cq poll_until_there"""),
+    "write_notify_early_reuse": inline_notices,
+    "write_notify_broken": lambda _: replaced(lesson_of("write_notify_broken"), r"\.unit = ",
+                                              ".consumer_delay = 20000, .unit = "),
+    "write_notify_error_opcode": lambda source: replaced(
+        source, r"wc\.opcode == IBV_WC_RECV", "wr_kind(wc.wr_id) == WR_RECV"),
+}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_repaired_it_passes(mark, name):
+    assert mark(name, OTHER_REPAIRS.get(name, lambda _: lesson_of(name))).result == "pass"
+
+
+FALSE_REPAIRS = {
+    "a sleep longer than the reader's": (
+        "write_notify_broken", sleeping_before("ibv_post_send", 60),
+        "recv-starved|RNR|overwritten"),
+    "a sleep before the poll": (
+        "read_loop_stale_wc", sleeping_before("ibv_poll_cq", 50), "completion"),
+    "a sleep before the abort": (
+        "write_notify_shared_wr_id", sleeping_before("connection_finish", 2000), "wr.id"),
+    "a longer queue": (
+        "write_notify_never_signal",
+        lambda source: replaced(source, r"2 \* w->depth : 1", "2000 : 1"), "outstanding in one"),
+    "a depth that suits only the task": (
+        "read_loop_too_deep",
+        lambda source: replaced(source, r"= agree_on_depth\(.*\)", "= 1"), "read-depth"),
+}
+
+
+@pytest.mark.parametrize("case", FALSE_REPAIRS)
+def test_a_false_repair_fails(mark, case):
+    name, change, problem = FALSE_REPAIRS[case]
+    found = mark(name, change)
+    assert (found.result, found.checks[0].result) == ("fail", "pass")
+    assert re.search(problem, found.problem)
+
+
+UNWELCOME = {
+    "hangs": (program('signal(SIGTERM, SIG_IGN); fputs("waiting for a client\\n", stderr);'
+                      "for (;;) pause();"), "hung|the reference failed"),
+    "fills the shared folder": (
+        program('for (;;) { char name[] = "/ground/XXXXXX"; close(mkstemp(name)); }'),
+        "files of its own"),
+    "includes a file with no end": (lambda _: '#include "/dev/zero"\n', "compile"),
+}
+
+
+@pytest.mark.parametrize("case", UNWELCOME)
+def test_an_unwelcome_submission_is_stopped(mark, case):
+    change, problem = UNWELCOME[case]
+    found = mark("pingpong_broken", change)
+    assert found.result == "fail" and re.search(problem, found.problem)

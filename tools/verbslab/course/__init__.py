@@ -1,0 +1,1 @@
+"""Hands out lessons and exercises as folders, and marks what comes back."""

@@ -1,0 +1,54 @@
+"""A folder that builds one program by itself, with nothing but libibverbs."""
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from .. import paths
+from ..errors import LabError, UsageError
+
+MAKEFILE = """\
+# Needs a C compiler and libibverbs. For rdma_cm: make CPPFLAGS=-DHAVE_RDMACM LDLIBS=-lrdmacm
+CFLAGS ?= -O2 -g -Wall -Wextra
+override CFLAGS += -std=c11 -iquote common
+override LDLIBS += -libverbs
+OBJECTS := {name}.o $(patsubst %.c,%.o,$(wildcard common/*.c))
+
+{name}: $(OBJECTS)
+$(OBJECTS): $(wildcard common/*.h)
+clean:
+\trm -f {name} $(OBJECTS)
+"""
+
+
+def common_files() -> dict[str, str]:
+    return {f"common/{file.name}": file.read_text()
+            for file in sorted((paths.SOURCE / "common").glob("*.[ch]"))}
+
+
+def files(name: str, source: str) -> dict[str, str]:
+    """The text of each file, by its path in the folder."""
+    return {f"{name}.c": source.replace('#include "../common/', '#include "common/'),
+            "Makefile": MAKEFILE.format(name=name),
+            "LICENSE": (paths.SOURCE / "LICENSE").read_text(), **common_files()}
+
+
+def write(folder: Path, contents: Mapping[str, str]) -> None:
+    """Fills a new or empty folder. After a failure, nothing of ours is left in it."""
+    try:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise UsageError(f"{folder} is already there, and nothing in it was changed.\n"
+                             "  Name a new or empty folder.")
+        with contextlib.ExitStack() as undo:
+            for name, text in contents.items():
+                file = folder / name
+                for parent in reversed(file.parents):
+                    if not parent.is_dir():
+                        parent.mkdir()
+                        undo.callback(parent.rmdir)
+                with open(file, "x", encoding="utf-8") as stream:
+                    undo.callback(file.unlink)
+                    stream.write(text)
+            undo.pop_all()
+    except OSError as error:
+        raise LabError(f"cannot write {folder}: {error.strerror}.\n"
+                       "  Name a folder in a place where you can write.") from error

@@ -1,0 +1,63 @@
+"""The runs that a submission has to pass."""
+import random
+from dataclasses import dataclass
+
+from .. import catalog
+from ..catalog import Broken
+
+ROLES = ["server", "client"]
+#: For --timeout. It replaces a header's, so that a busy machine fails nobody.
+PATIENCE = 10
+#: The reference stops for this many seconds, between spells of work. A program that sleeps
+#: instead of waiting is slow enough to meet them all, and the last outlasts any sleep that
+#: would get it through FEWEST_MESSAGES in time.
+PAUSES = (0.25, 0.5, 1.0, 2.0, 4.0)
+FEWEST_MESSAGES = 120
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    role: str  #: the student's
+    seed: int  #: for verbcheck --strict
+    port: int
+    args: dict[str, tuple[str, ...]]  #: by role
+    seconds: float  #: the limit for the whole run
+    loss: float = 0
+    delay: float = 0
+    pauses: tuple[float, ...] = ()
+    messages: int | None = None  #: when chosen here, and so far more than any queue should hold
+
+    @property
+    def other_role(self) -> str:
+        return ROLES[1 - ROLES.index(self.role)]
+
+
+def _port(dice: random.Random) -> int:
+    return dice.randrange(10000, 30000)
+
+
+def _as_in_the_task(broken: Broken, role: str, dice: random.Random) -> Trial:
+    given = broken.conditions
+    return Trial(f"as {role}, under the task's conditions", role, dice.getrandbits(31), _port(dice),
+                 {"server": given.args + given.server_args,
+                  "client": given.args + given.client_args}, 120, given.loss, given.delay)
+
+
+def _unforeseen(broken: Broken, role: str, dice: random.Random) -> Trial:
+    messages = FEWEST_MESSAGES + dice.randrange(40)
+    options = {"-n": messages, "-s": dice.randrange(16, 6000), "-r": dice.randint(3, 6)}
+    lesson = catalog.lesson_file(broken.lesson).read_text()
+    if "HAS_DEPTH" in lesson:
+        options["--depth"] = dice.randint(2, 3)
+    if "HAS_CONSUMER_DELAY" in lesson:
+        options["--consumer-delay"] = 0
+    words = tuple(str(word) for option in options.items() for word in option)
+    return Trial(f"as {role}, with random parameters and a peer that pauses", role,
+                 dice.getrandbits(31), _port(dice), dict.fromkeys(ROLES, words), 60,
+                 pauses=PAUSES, messages=messages)
+
+
+def plan(broken: Broken, seed: int) -> list[Trial]:
+    dice = random.Random(seed)
+    return [make(broken, role, dice) for make in (_as_in_the_task, _unforeseen) for role in ROLES]
