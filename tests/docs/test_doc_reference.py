@@ -1,0 +1,91 @@
+"""The reference pages list what the code has."""
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import doc_pages
+from doc_pages import ROOT
+from verbslab import catalog, mistake_table, paths
+from verbslab.errors import LabError
+
+
+def first_column(page: str) -> str:
+    return "\n".join(re.findall(r"(?m)^\| (.*?) \|", doc_pages.read(page).text))
+
+
+def test_the_table_of_mistakes_is_fresh() -> None:
+    page = doc_pages.read("docs/mistakes.md").text
+    assert page == mistake_table.refreshed(page), "run `make tables`"
+
+
+def test_refreshing_replaces_the_table_and_nothing_else() -> None:
+    page = mistake_table.refreshed(f"above\n{mistake_table.BEGIN}| old |\n{mistake_table.END}below")
+    assert page.startswith("above\n") and page.endswith("\nbelow") and "| old |" not in page
+    assert re.findall(r"(?m)^\| \[(\w+)\]", page) == [each.name for each in catalog.everything()]
+
+
+def test_a_page_that_lost_a_marker_is_refused() -> None:
+    with pytest.raises(LabError, match="needs these two lines"):
+        mistake_table.refreshed(f"{mistake_table.BEGIN}the rest of the page")
+
+
+def test_header_text_cannot_break_the_table() -> None:
+    assert (mistake_table.cell("a|b <i> re-run --depth 1 in post_page()")
+            == r"a\|b \<i> re-run `--depth` 1 in `post_page()`")
+
+
+def test_options_page_has_exactly_the_lessons_flags() -> None:
+    helps = "".join(subprocess.check_output([paths.PROGRAMS / lesson, "-h"], text=True)
+                    for lesson in catalog.LESSONS)
+    flag = r"(?<![\w-])--?[a-z][a-z-]*"
+    real = re.findall(flag, " ".join(re.findall(r"(?m)^  (-\S+(?: --\S+)?)", helps)))
+    assert set(re.findall(flag, first_column("docs/options.md"))) == set(real)
+
+
+def test_options_page_has_every_json_field() -> None:
+    fields = set(re.findall(r'\\"(\w+)\\":', (ROOT / "common/report.c").read_text()))
+    for lesson in catalog.LESSONS:
+        fields |= set(re.findall(r'\{"(\w+)", "', catalog.lesson_file(lesson).read_text()))
+    assert {"mib_per_sec", "max_in_flight"} <= fields
+    assert fields - set(doc_pages.read("docs/options.md").spans()) == set()
+
+
+def test_errors_page_has_every_status_with_its_number_and_text(tmp_path: Path) -> None:
+    rows = re.findall(r"(?m)^\| (\d+ `.*?) \| (.*?) \|", doc_pages.read("docs/errors.md").text)
+    listed = sorted((int(number), name, text) for names, texts in rows for (number, name), text
+                    in zip(re.findall(r"(\d+) `(\w+)`", names), texts.split("; "), strict=True))
+    assert [number for number, _, _ in listed] == list(range(1, 24))
+    prints = "".join(f'printf("%d %s\\n", IBV_WC_{name}, ibv_wc_status_str(IBV_WC_{name}));'
+                     for _, name, _ in listed)
+    source = f"#include <infiniband/verbs.h>\n#include <stdio.h>\nint main(void) {{ {prints} }}"
+    subprocess.run(["cc", "-x", "c", "-", "-o", tmp_path / "statuses", "-libverbs"], input=source,
+                   text=True, check=True)
+    real = subprocess.check_output([tmp_path / "statuses"], text=True).splitlines()
+    assert [f"{number} {text}" for number, _, text in listed] == real
+
+
+def test_errors_page_has_every_event_that_ends_a_run() -> None:
+    events = set(re.findall(r"case IBV_EVENT_(\w+)", (ROOT / "common/diagnosis.c").read_text()))
+    assert "CQ_ERR" in events
+    assert events - set(re.findall(r"\w+", first_column("docs/errors.md"))) == set()
+
+
+def test_errors_page_has_every_message_that_points_to_it() -> None:
+    sources = [*ROOT.glob("common/*.c"), *map(catalog.lesson_file, catalog.LESSONS)]
+    calls = [call for file in sources
+             for call in re.findall(r"\b(?:fail|note)\((\".*?)\);\n", file.read_text(), re.S)
+             if "docs/errors.md" in call]
+    assert len(calls) > 10
+    # A quoted phrase of two words or more. Failed completions are listed by status instead.
+    phrases = [span.removeprefix("ibv_post_send ") for span
+               in doc_pages.read("docs/errors.md").spans() if " " in span] + ["(status %d)\\n"]
+    assert [call for call in calls if not any(phrase in call for phrase in phrases)] == []
+
+
+def test_extending_page_has_exactly_the_header_fields() -> None:
+    page = doc_pages.read("docs/extending.md").text
+    rows = re.findall(r"(?m)^\| `([\w-]+)` \| (yes|no) \|", page)
+    assert dict(rows) == (dict.fromkeys(catalog.REQUIRED, "yes")
+                          | dict.fromkeys(catalog.OPTIONAL, "no"))
