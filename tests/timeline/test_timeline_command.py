@@ -32,7 +32,7 @@ def test_a_trace_cut_in_mid_line_is_drawn_up_to_there(tmp_path: Path, traces: li
     traces[0].write_bytes(traces[0].read_bytes()[:-150])
     done = timeline(tmp_path, *traces)
     assert done.status == 0 and "on client. The trace stops here" in done.stdout
-    assert "trace cut short" in texts((tmp_path / "client.svg").read_text())
+    assert {"trace cut short", "?"} <= set(texts((tmp_path / "client.svg").read_text()))
 
 
 def test_unknown_events_and_crlf_are_passed_over(tmp_path: Path, traces: list[Path]) -> None:

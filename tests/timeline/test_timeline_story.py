@@ -95,6 +95,41 @@ def test_a_burst_is_one_row_and_a_nak_shows_what_arrived(tmp_path: Path) -> None
         texts(picture.draw(told, "", "")))
 
 
+def test_a_request_does_not_overtake_the_one_before_it(tmp_path: Path) -> None:
+    client, server = Side("client"), Side("server")
+    now = rally(client, server, 1)
+    server.post(now, "RECV")
+    client.post(now + 1, "SEND")
+    client.post(now + 2, "SEND")
+    server.poll(now + 3, "rq")
+    client.poll(now + 4, "sq", covers=1, status="RNR_RETRY_EXC_ERR")
+    ends = [arrow.end for arrow in arrows.infer(tell(tmp_path, client, server)) if arrow.side == 0]
+    assert len(ends) == 3 and ends == sorted(ends)
+
+
+def test_the_steps_after_a_doomed_post_are_abridged(tmp_path: Path) -> None:
+    side = Side("server")
+    side.connect("client")
+    for _ in range(31):
+        side.post(1, "SEND")
+    for now in range(2, 32):
+        side.poll(now, "sq")
+        side.post(now, "SEND")
+    side.poll(40, "sq", status="RNR_RETRY_EXC_ERR")
+    assert [label for _, label in steps(tell(tmp_path, side))] == [
+        "post SEND #1–30", "post SEND #31", "SEND #1 done", "… 59 more rows of sends",
+        "SEND #31 failed"]
+    assert len(steps(tell(tmp_path, side, view=story.View(at=0, rows=99)))) == 63
+
+
+def test_a_failure_long_after_the_first_is_told_too(tmp_path: Path) -> None:
+    client, server = Side("client"), Side("server")
+    client.add(0, "finding", severity="error", rule="read-depth", message="too deep")
+    starve(client, rally(client, server, 10))
+    first, then = picture.verdict(tell(tmp_path, client, server))
+    assert "read-depth" in first and "SEND #11 completed with RNR_RETRY_EXC_ERR" in then
+
+
 def test_draining_is_no_failure_but_an_unasked_flush_is(tmp_path: Path) -> None:
     for asked in (True, False):
         side = Side("client")
@@ -142,8 +177,11 @@ def test_qps_without_addresses_are_paired_with_a_note(tmp_path: Path) -> None:
     sides = Side("client"), Side("server")
     for side in sides:
         side.connect(None)
+    sides[0].post(1, "SEND")
+    sides[0].poll(2, "sq")
     told = tell(tmp_path, *sides)
     assert len(told.lanes) == 2 and "taken to be peers" in told.notes[0]
+    assert [arrow.style for arrow in arrows.infer(told)] == ["unknown"]  # iWARP has no ACK
 
 
 def test_at_moves_the_zoom(tmp_path: Path) -> None:

@@ -1,9 +1,9 @@
 """Infers the messages between the lanes. Heights are in rows, and rise with time."""
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from . import wording
-from .events import FETCHES, FLUSHED, LOCAL, MESSAGES
+from .events import FETCHES, LOCAL, MESSAGES
 from .excerpt import is_arrival, is_departure
 from .rows import Row
 from .story import Story
@@ -42,7 +42,8 @@ def _landing(story: Story, index: int, row: Row) -> float:
     peer = 1 - row.side
     polled = _find(story, index, peer, "completion", "rq", "message", message.message)
     acked = _find(story, index, row.side, "completion", "sq", "number", message.number)
-    if polled is not None and (acked is None or polled < acked):
+    if polled is not None and (acked is None or polled < acked
+                               or not story.lanes[peer].qp.acknowledged):
         return polled
     # It cannot have landed before its receive was posted.
     posted = _find(story, index, peer, "post", "rq", "number", message.message)
@@ -72,14 +73,22 @@ def _reply(story: Story, index: int, row: Row) -> Arrow | None:
     return None
 
 
-def infer(story: Story) -> Iterator[Arrow]:
-    for index in story.shown:
+def infer(story: Story) -> list[Arrow]:
+    """From the bottom up, because a request has arrived by the time that a later one does."""
+    found: list[Arrow] = []
+    latest = [math.inf, math.inf]
+    for index in reversed(story.shown):
         row = story.rows[index]
         if row.fate and not all(event.name in LOCAL for event in row.events):
-            yield _request(story, index, row)
-        elif row.does("completion", "sq") and row.first.outcome != FLUSHED:
-            if reply := _reply(story, index, row):
-                yield reply
+            arrow = _request(story, index, row)
+            if arrow.end > latest[row.side]:
+                arrow = replace(arrow, end=index + FALL)
+            if row.fate != "unknown":
+                latest[row.side] = arrow.end
+            found.append(arrow)
+        elif row.does("completion", "sq") and (reply := _reply(story, index, row)):
+            found.append(reply)
+    return found[::-1]
 
 
 def filled(story: Story, side: int) -> list[int]:
@@ -99,5 +108,5 @@ def filled(story: Story, side: int) -> list[int]:
     before = next((row.first.message - 1 for row in story.rows
                    if row.side == side and is_arrival(row.first)),
                   story.lanes[side].qp.messages_received)
-    return [max(0, acked - (polled or before)) if story.lanes[side].qp.reliable else 0
+    return [max(0, acked - (polled or before)) if story.lanes[side].qp.acknowledged else 0
             for acked, polled in counts]

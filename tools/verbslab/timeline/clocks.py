@@ -45,6 +45,6 @@ def align(left: Lane, right: Lane, around: Lane, t: int) -> Alignment:
         return Alignment(back, one_way)
     if left.qp.ready is not None and right.qp.ready is not None:
         return Alignment(left.qp.ready - right.qp.ready, "with no messages to match, the clocks "
-                         "are aligned as if both QPs reached RTS at once")
+                         "are aligned as if both QPs were connected at once")
     return Alignment(right.trace.origin - left.trace.origin,
                      "with no messages to match, the hosts' clocks are taken to agree")

@@ -27,7 +27,7 @@ class QueuePair:
     born: int
     address: tuple[str, int] | None = None
     peer: tuple[str, int] | None = None
-    ready: int | None = None  #: when it reached RTS
+    ready: int | None = None  #: when it was connected
     stopped: int | None = None  #: when it went to ERR or RESET
     sends: int = 0
     receives: int = 0
@@ -43,11 +43,17 @@ class QueuePair:
     def reliable(self) -> bool:
         return bool(self.created.get("type", "RC") == "RC")
 
+    @property
+    def acknowledged(self) -> bool:
+        """Whether a send's completion proves that it arrived. On iWARP, known by its lack of
+        addresses, it may say only that TCP has taken the data."""
+        return self.reliable and self.peer is not None
+
 
 @dataclass(slots=True, eq=False)
 class Event:
     t: int
-    kind: str  #: the trace's `event`, or "exit" for a program that gave up
+    kind: str  #: the trace's `event`; "exit" where a program gave up; "gap" for rows left out
     qp: QueuePair | None = None  #: None for what concerns the whole process, or an SRQ
     srq: int | None = None
     queue: str = ""  #: "sq" or "rq"
@@ -131,7 +137,7 @@ class Reader:
             routed = line.get("peer_gid", "::") != "::"
             qp.address = (line.get("gid", "") if routed else "", qp.number)
             qp.peer = (line["peer_gid"] if routed else "", line["peer_qpn"])
-        if event.name == "RTS" and qp.ready is None:
+        if event.name in ("RTR", "RTS") and qp.ready is None:
             qp.ready = event.t
         if event.name in ("ERR", "RESET") and qp.stopped is None:
             qp.stopped = event.t

@@ -66,7 +66,11 @@ class Ladder:
         size = story.lanes[side].qp.created.get(f"{queue}_size", 0)
         unit = GAUGE / max([1, *depths[story.shown.start:]])
         x, before = GAUGES[side][queue], ""
+        lane = story.lanes[side]
         for index in story.shown:
+            if not lane.trace.ended and story.rows[index].t > lane.trace.last + lane.offset:
+                self._canvas.text(x + GAUGE / 2, self._y(index) + 4, "?", "muted", 11, "middle")
+                continue
             depth, y = depths[index], self._y(index)
             used = min(depth, filled[index])
             over = 0 < size < depth

@@ -23,9 +23,8 @@ class Lane:
         return self.qp.sends + self.qp.messages_received
 
     @property
-    def failure(self) -> Event | None:
-        own, general = self.traffic.failure, self.trace.failure
-        return general if general and (not own or general.t < own.t) else own
+    def failures(self) -> list[Event]:
+        return [*self.traffic.failures.values(), *self.trace.failures.values()]
 
     @property
     def stop(self) -> int:
@@ -58,7 +57,7 @@ def _peer(lane: Lane, lanes: Sequence[Lane]) -> Lane | None:
 
 
 def _interest(lane: Lane) -> tuple[bool, int]:
-    failure = lane.traffic.failure
+    failure = next(iter(lane.traffic.failures.values()), None)
     return (False, lane.trace.origin + failure.t) if failure else (True, -lane.requests)
 
 

@@ -1,6 +1,5 @@
 """Puts the picture together: the verdict, the whole run, the zoom, and how to read it."""
 from . import ladder, overview, wording
-from .rows import Row
 from .story import Story
 from .svg import MARGIN, WIDTH, Canvas, shorten
 from .units import count, milliseconds
@@ -8,25 +7,15 @@ from .units import count, milliseconds
 MOST_FAILURES = 3
 
 
-def _kind(row: Row) -> tuple[int, str, str]:
-    return row.side, row.first.name, row.first.outcome
-
-
 def verdict(story: Story) -> list[str]:
-    """The first failure, and those of other kinds that are in view."""
+    """The first failure, and what followed."""
     if not story.failure:
         done = " and ".join(f"{count(lane.qp.sends, 'request')} from {lane.trace.host}"
                             for lane in story.lanes)
         return [f"The trace shows no failure in {done}."]
-    lane, event = story.failure
-    first = Row(story.lanes.index(lane), event.t + lane.offset, [event])
-    kinds = {_kind(first): first}
-    for row in story.rows[story.shown.start:story.shown.stop]:
-        if row.first.failed:
-            kinds.setdefault(_kind(row), row)
-    return [f"{'Then' if row is not first else 'First failure,'} at {milliseconds(row.t)} ms on "
-            f"{story.lanes[row.side].trace.host}. {wording.explanation(row)}"
-            for row in list(kinds.values())[:MOST_FAILURES]]
+    return [f"{'Then' if index else 'First failure,'} at {milliseconds(event.t + lane.offset)} ms "
+            f"on {lane.trace.host}. {wording.explanation(event)}"
+            for index, (lane, event) in enumerate(story.failures[:MOST_FAILURES])]
 
 
 def draw(story: Story, title: str, setting: str) -> str:

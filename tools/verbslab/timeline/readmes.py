@@ -14,6 +14,8 @@ from .survey import Survey
 EXCERPTS = {"pingpong": ("pingpong_broken", packets.rnr_nak),
             "read_loop": ("read_loop", packets.reads_in_flight),
             "write_notify": ("write_notify", packets.write_then_send)}
+#: Enough to reach the pages that the second grant of credits lets out.
+ROWS = {"write_notify": 25}
 BLOCK = re.compile(r"(<!-- packets: .*? -->\n```text\n).*?(```\n)", re.DOTALL)
 
 
@@ -49,7 +51,8 @@ def renew(root: Path) -> None:
         for lesson, runs in recorded.items():
             captured, excerpt = EXCERPTS[lesson]
             for name, run in runs.items():
-                told = story.tell([Survey(file) for file in run.traces], complaints=run.complaints)
+                view = story.View(rows=ROWS.get(name, story.USUAL_ROWS))
+                told = story.tell([Survey(file) for file in run.traces], view, run.complaints)
                 made[root / lesson / f"{name}.svg"] = picture.draw(told, run.title, run.setting)
                 if name == captured:
                     # Both guests count their QPs up in step, so the numbers tell the runs apart.

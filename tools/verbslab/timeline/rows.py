@@ -1,6 +1,7 @@
 """Gathers bursts of like events into rows, so that a whole window of requests takes one line."""
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from .events import FLUSHED, Event
 from .excerpt import is_arrival, is_departure
@@ -78,3 +79,29 @@ def gather(lanes: Sequence[Lane], events: Iterable[tuple[int, Event]]) -> list[R
             latest[side] = len(rows)
             rows.append(Row(side, event.t + lanes[side].offset, [event], fate))
     return rows
+
+
+def abridge(rows: Sequence[Row]) -> list[Row]:
+    """A sender works on until it learns that a request has failed. Those steps become one row,
+    or they would push the cause out of the zoom."""
+    doomed: set[int] = set()
+
+    def in_vain(row: Row) -> int | None:
+        if row.first.failed:
+            doomed.discard(row.side)
+        elif row.fate == "failed":
+            doomed.add(row.side)
+        elif row.side in doomed and row.first.queue == "sq":
+            return row.side
+        return None
+
+    kept: list[Row] = []
+    for side, group in groupby(rows, in_vain):
+        steps = list(group)
+        if side is not None and len(steps) > 2:
+            last = steps[-1].last
+            steps[1:] = [Row(side, steps[1].t, [Event(
+                last.t, "gap", name=f"… {len(steps) - 1} more rows of sends",
+                sq_depth=last.sq_depth, rq_depth=last.rq_depth)])]
+        kept += steps
+    return kept

@@ -28,16 +28,18 @@ class Story:
     lanes: list[Lane]
     rows: list[Row]  #: those near the moment of interest
     shown: range  #: which of them to draw
-    failure: tuple[Lane, Event] | None  #: the first of the run
+    failures: list[tuple[Lane, Event]]  #: each lane's first of each kind, by time
     alignment: str
     notes: list[str]
 
     @property
+    def failure(self) -> tuple[Lane, Event] | None:
+        return self.failures[0] if self.failures else None
+
+    @property
     def end(self) -> int:
-        times = [lane.stop + lane.offset for lane in self.lanes]
-        if self.failure:
-            times.append(self.failure[1].t + self.failure[0].offset)
-        return max(1, *times)
+        return max(1, *(lane.stop + lane.offset for lane in self.lanes),
+                   *(event.t + lane.offset for lane, event in self.failures))
 
 
 def _mark_exits(lanes: Sequence[Lane], complaints: Mapping[Path, str]) -> None:
@@ -46,17 +48,17 @@ def _mark_exits(lanes: Sequence[Lane], complaints: Mapping[Path, str]) -> None:
         complaint = complaints.get(lane.trace.path)
         if not lane.trace.ended:
             # Its peer's failure may be why it was killed, and its last lines may be missing.
-            blamed = not any(each.failure or (each.trace.ended and each.trace.path in complaints)
+            blamed = not any(each.failures or (each.trace.ended and each.trace.path in complaints)
                              for each in lanes)
             lane.exit = Event(lane.trace.last, "exit", name="trace cut short", failed=blamed,
                               detail="The trace stops here: the program crashed, was killed or "
                               "still runs." + (f" {complaint}" if complaint else ""))
-        elif complaint and not lane.failure:
+        elif complaint and all(event.kind == "finding" for event in lane.failures):
             lane.exit = Event(lane.stop, "exit", name="gives up", failed=True, detail=complaint)
 
 
 def _failures(lanes: Sequence[Lane]) -> list[tuple[Lane, Event]]:
-    return sorted(((lane, event) for lane in lanes for event in (lane.failure, lane.exit)
+    return sorted(((lane, event) for lane in lanes for event in (*lane.failures, lane.exit)
                    if event and event.failed), key=lambda found: found[0].offset + found[1].t)
 
 
@@ -116,10 +118,12 @@ def tell(traces: Sequence[Survey], view: View = View(),
         alignment = _set_clocks(lanes, failures[0][0], failures[0][1].t)
         lane, event = _failures(lanes)[0]
         moment = event.t + lane.offset
-    failure = next(iter(_failures(lanes)), None)
+    failures = _failures(lanes)
     rows = gathering.gather(lanes, excerpt.merged(lanes, moment))
-    shown = _window(rows, moment, view.rows, bool(failure) and view.at is None)
+    if view.at is None:
+        rows = gathering.abridge(rows)
+    shown = _window(rows, moment, view.rows, bool(failures) and view.at is None)
     notes = _notes(traces, lanes)
     if any(rows[index].first.kind == "finding" or rows[index].first.rule for index in shown):
         notes.append("The time before a finding includes verbcheck's own, to look up source lines.")
-    return Story(lanes, rows, shown, failure, alignment, notes)
+    return Story(lanes, rows, shown, failures, alignment, notes)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from . import lines
 from .depths import Depths
-from .events import MESSAGES, Event, QueuePair, Reader
+from .events import FETCHES, MESSAGES, Event, QueuePair, Reader
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Traffic:
     rq: Depths = field(default_factory=Depths)
     last: int = 0
     arrived: int = 0  #: the send queue's requests up to this number are known to have
-    failure: Event | None = None
+    failures: dict[str, Event] = field(default_factory=dict)  #: the first of each kind of event
 
 
 class Survey:
@@ -32,7 +32,7 @@ class Survey:
         self.qps = reader.qps
         self.traffic: dict[QueuePair, Traffic] = defaultdict(Traffic)
         self.srqs: dict[int, Depths] = defaultdict(Depths)
-        self.failure: Event | None = None  #: the first that belongs to no QP
+        self.failures: dict[str, Event] = {}  #: as in Traffic, but of no QP
         self.ended = False
         self.last = 0
         for event in reader:
@@ -41,7 +41,7 @@ class Survey:
             if event.qp:
                 self._count(event, event.qp)
             elif event.failed:
-                self.failure = self.failure or event
+                self.failures.setdefault(event.kind, event)
             elif event.srq is not None and event.rq_depth is not None:
                 self.srqs[event.srq].add(event.t, event.rq_depth)
 
@@ -52,13 +52,13 @@ class Survey:
         traffic = self.traffic[qp]
         traffic.last = event.t
         if event.failed:
-            traffic.failure = traffic.failure or event
+            traffic.failures.setdefault(event.kind, event)
         if not event.outcome:
             if event.kind == "post" and event.name in MESSAGES:
                 traffic.sent.append(event.t)
             elif event.kind == "completion" and event.queue == "rq":
                 traffic.received.append(event.t)
-            elif event.kind == "completion":
+            elif event.kind == "completion" and (qp.acknowledged or event.name in FETCHES):
                 traffic.arrived = max(traffic.arrived, event.number)
         elif event.queue == "sq" and event.was_nak:  # the peer takes requests in order
             traffic.arrived = max(traffic.arrived, event.number - 1)

@@ -1,5 +1,5 @@
 """What the picture says about a row."""
-from .events import FLUSHED
+from .events import FLUSHED, Event
 from .rows import Row
 from .units import duration
 
@@ -54,14 +54,14 @@ def remark(row: Row) -> str:
     return ", ".join(parts + [f"over {duration(lasted)}"] * (lasted >= SLOW_BURST))
 
 
-def explanation(row: Row) -> str:
-    """For a row that failed."""
-    event = row.first
+def explanation(event: Event) -> str:
+    """For an event that failed."""
+    request = requests(Row(0, event.t, [event]))
     if event.kind == "post":
-        return (f"The post of {requests(row)} was refused with {event.outcome}."
+        return (f"The post of {request} was refused with {event.outcome}."
                 + " The queue is full." * (event.outcome == "ENOMEM"))
     if event.kind == "completion":
-        parts = [f"{requests(row)} completed with {event.outcome} ({event.detail}).",
+        parts = [f"{request} completed with {event.outcome} ({event.detail}).",
                  MEANINGS.get(event.outcome), event.rule and f"verbcheck calls it {event.rule}."]
         return " ".join(part for part in parts if part)
     if event.kind == "async":
