@@ -163,8 +163,33 @@ bool cm_connect(struct connection *c)
         return call_failed(c->is_server ? "rdma_accept" : "rdma_connect");
     if (!await_event(c, RDMA_CM_EVENT_ESTABLISHED, "rdma_cm to connect"))
         return false;
+    /* One peer is all that we take. */
+    if (c->cm->listener)
+        rdma_destroy_id(c->cm->listener);
+    c->cm->listener = NULL;
     detail("rdma_cm has connected QP %#x", c->qp->qp_num);
     return true;
+}
+
+int cm_event_fd(const struct connection *c)
+{
+    return c->cm ? c->cm->events->fd : -1;
+}
+
+bool cm_event_harmless(struct connection *c, const char *waiting_for)
+{
+    struct rdma_cm_event *event;
+    if (rdma_get_cm_event(c->cm->events, &event) != 0)
+        return call_failed("rdma_get_cm_event");
+    enum rdma_cm_event_type type = event->event;
+    rdma_ack_cm_event(event);
+    if (type != RDMA_CM_EVENT_DISCONNECTED && type != RDMA_CM_EVENT_DEVICE_REMOVAL)
+        return true;
+    return fail("the connection was ended while we were waiting for %s\n"
+                "  rdma_cm reported %s. %s See docs/errors.md.",
+                waiting_for, rdma_event_str(type),
+                c->device.transport == IWARP ? "On iWARP, a SEND that finds no receive does that."
+                                             : "Is the peer still running?");
 }
 
 void cm_destroy_qp(struct connection *c)
@@ -213,6 +238,18 @@ struct ibv_qp *cm_create_qp(struct connection *c, struct ibv_qp_init_attr *attr)
 bool cm_connect(struct connection *c)
 {
     return cm_available(c);
+}
+
+int cm_event_fd(const struct connection *c)
+{
+    (void)c;
+    return -1;
+}
+
+bool cm_event_harmless(struct connection *c, const char *waiting_for)
+{
+    (void)c, (void)waiting_for;
+    return true;
 }
 
 void cm_destroy_qp(struct connection *c)

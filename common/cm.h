@@ -19,6 +19,11 @@ struct ibv_qp *cm_create_qp(struct connection *c, struct ibv_qp_init_attr *attr)
 /* The client connects and the server accepts. Both QPs end in RTS. */
 bool cm_connect(struct connection *c);
 
+/* A connection that ends with nothing posted gives no completion, only an event here.
+ * When the descriptor (-1 without rdma_cm) is readable, the second call takes one. */
+int cm_event_fd(const struct connection *c);
+bool cm_event_harmless(struct connection *c, const char *waiting_for);
+
 void cm_destroy_qp(struct connection *c);
 
 /* Does nothing if rdma_cm was not used. */

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "cm.h"
 #include "deadline.h"
 #include "diagnosis.h"
 
@@ -14,17 +15,24 @@
 enum { POLLS_PER_LOOK = 256, MAX_PENALTY = 256 };
 
 /* The target of a READ or WRITE sees no completions, so it cannot tell a busy peer
- * from a stuck one. Tell it now and then that we are getting on. */
+ * from a stuck one. Tell it now and then that we are getting on. We need its answer
+ * too: its device goes on serving READs even if the program there has stopped. */
 static void heartbeat(struct connection *c)
 {
+    struct waiter *w = &c->waiter;
     uint64_t time = roughly_now();
-    if (time < c->waiter.next_heartbeat)
+    if (time < w->next_heartbeat)
         return;
-    if (c->waiter.next_heartbeat != 0) {
+    if (w->next_heartbeat != 0) {
         peer_tell(&c->peer, PEER_PROGRESS, NULL);
         peer_listen(&c->peer);
     }
-    c->waiter.next_heartbeat = time + MAX(HEARTBEAT, MIN(c->options.timeout / 10, SECOND));
+    uint64_t signs = c->peer.messages + c->ledger.recv.succeeded;
+    if (signs != w->signs_of_life || w->next_heartbeat == 0)
+        w->last_sign = time;
+    w->signs_of_life = signs;
+    w->silence = time - w->last_sign;
+    w->next_heartbeat = time + MAX(HEARTBEAT, MIN(c->options.timeout / 10, SECOND));
     if (time > c->started + SECOND)
         status_line("%" PRIu64 " of %" PRIu64 " %s (%" PRIu64 "%%)", c->done, c->run.iters,
                     c->options.lesson->unit, 100 * c->done / c->run.iters);
@@ -102,8 +110,9 @@ bool completions_sleep(struct connection *c, const char *waiting_for)
     while (!peer_lost(&c->peer)) {
         struct pollfd watch[] = {{c->channel->fd, POLLIN, 0},
                                  {c->device.context->async_fd, POLLIN, 0},
-                                 {c->peer.socket, POLLIN, 0}};
-        if (!wait_until(watch, 3, MAX(start, c->peer.progress_at) + c->options.timeout))
+                                 {c->peer.socket, POLLIN, 0},
+                                 {cm_event_fd(c), POLLIN, 0}};
+        if (!wait_until(watch, 4, MAX(start, c->peer.progress_at) + c->options.timeout))
             break;
         struct ibv_cq *cq;
         void *unused;
@@ -115,14 +124,16 @@ bool completions_sleep(struct connection *c, const char *waiting_for)
             return false;
         if (watch[2].revents)
             peer_listen(&c->peer);
+        else if (watch[3].revents && !cm_event_harmless(c, waiting_for))
+            return false;
     }
     return explain_silence(c, waiting_for);
 }
 
 int completions_wait(struct connection *c, struct ibv_wc *wc, int max, const char *waiting_for)
 {
-    if (interrupted()) {
-        gave_up(0, waiting_for);
+    if (interrupted() || c->waiter.silence > c->options.timeout) {
+        gave_up(c->options.timeout, interrupted() ? waiting_for : "a sign of life from the peer");
         return -1;
     }
     int count = completions_poll(c, wc, max);

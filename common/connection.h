@@ -33,6 +33,7 @@ struct waiter {
     bool books_closed; /* after a failure, the ledger no longer matches the CQ */
     uint32_t sleeps_due, penalty;
     uint64_t next_heartbeat;
+    uint64_t signs_of_life, last_sign, silence; /* the peer's: how many, when, how long since */
 };
 
 struct connection {

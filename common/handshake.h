@@ -7,10 +7,10 @@
 /* A TCP connection, and what it has said so far. */
 struct caller {
     int socket;
+    enum hello_verdict verdict;
     uint64_t since;
     uint8_t bytes[HELLO_BYTES];
     size_t length;
-    enum hello_verdict verdict;
     struct hello hello; /* if the verdict is HELLO_VALID */
 };
 

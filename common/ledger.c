@@ -41,8 +41,8 @@ bool post_refused(struct ledger *ledger, uint64_t bad_wr_id, int error)
     const char *call = is_recv ? "ibv_post_recv" : "ibv_post_send";
     if (abs(error) == ENOMEM)
         return fail("%s refused %s #%" PRIu64 ": the queue is full (ENOMEM)\n"
-                    "  %" PRIu64 " requests are outstanding. Each holds its place until a completion"
-                    " covers it.\n  See docs/errors.md.",
+                    "  %" PRIu64 " requests are outstanding. Each holds its place until a "
+                    "completion covers it.\n  See docs/errors.md.",
                     call, wr_name(bad_wr_id), number, queue->posted - queue->retired);
     return fail("%s refused %s #%" PRIu64 ": %s\n"
                 "  Is the queue full, or the connection gone? See docs/errors.md.",

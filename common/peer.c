@@ -55,7 +55,8 @@ void peer_parse(struct peer *peer)
 {
     while (peer->length > 0) {
         uint8_t message = peer->inbox[0];
-        if (message >= PEER_MESSAGES || (peer->heard[message] && message != PEER_PROGRESS)) {
+        bool may_repeat = message == PEER_PROGRESS || message == PEER_ALIVE;
+        if (message >= PEER_MESSAGES || (peer->heard[message] && !may_repeat)) {
             peer->garbled = true;
             return;
         }
@@ -64,6 +65,7 @@ void peer_parse(struct peer *peer)
             return;
         decode(message, peer->inbox + 1, &peer->news);
         peer->heard[message] = true;
+        peer->messages++;
         if (message == PEER_PROGRESS)
             peer->progress_at = now();
         peer->length -= whole;
@@ -76,7 +78,10 @@ void peer_listen(struct peer *peer)
     if (peer->socket < 0 || peer_lost(peer))
         return;
     peer->closed = !tcp_receive(peer->socket, peer->inbox, &peer->length, sizeof peer->inbox);
+    uint64_t before = peer->progress_at;
     peer_parse(peer);
+    if (peer->progress_at != before)
+        peer_tell(peer, PEER_ALIVE, NULL);
 }
 
 bool peer_lost(const struct peer *peer)

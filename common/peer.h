@@ -6,7 +6,7 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-/* In the order in which they come. PROGRESS and FAILED can come at any time. */
+/* In the order in which they come. PROGRESS, FAILED and ALIVE can come at any time. */
 enum peer_message {
     PEER_CM_PORT,  /* where the server's rdma_cm listens */
     PEER_ADDRESS,  /* of my QP, when rdma_cm is not used */
@@ -15,6 +15,7 @@ enum peer_message {
     PEER_DONE,     /* I need nothing more from your QP */
     PEER_CLEAN,    /* and my queues held no surprise when I drained them */
     PEER_FAILED,   /* with the reason */
+    PEER_ALIVE,    /* the answer to PROGRESS */
     PEER_MESSAGES
 };
 
@@ -40,6 +41,7 @@ struct peer {
     bool heard[PEER_MESSAGES];
     struct peer_news news;
     uint64_t progress_at; /* when its last PEER_PROGRESS came */
+    uint64_t messages;    /* of all kinds, so far */
     uint8_t inbox[1 + REASON_BYTES];
     size_t length;
 };

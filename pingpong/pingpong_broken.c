@@ -8,7 +8,7 @@
  * Fix:     Repost each receive when it completes, before sending the reply.
  * Run:     verbslab pair pingpong_broken
  * Expect:  send #501 failed: RNR retry counter exceeded \(status 13\)
- * Expect-siw: asynchronous event|Work Request Flushed Error
+ * Expect-siw: rdma_cm reported RDMA_CM_EVENT_DISCONNECTED|send #501 failed
  * Rule:    recv-starved
  * Report:  1
  * Order:   10

@@ -9,7 +9,7 @@
  *          read and receives that it has reposted.
  * Run:     verbslab pair write_notify_broken -n 100 --consumer-delay 20000
  * Expect:  RNR retry counter exceeded \(status 13\)|overwritten before it was read
- * Expect-siw: overwritten before it was read|asynchronous event|Work Request Flushed Error
+ * Expect-siw: overwritten before it was read|receive #\d+ failed: Work Request Flushed Error
  * Rule:    recv-starved
  * Order:   90
  * Hint:    Run it with -n 16, then with -n 100. What is special about 16?

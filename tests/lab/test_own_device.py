@@ -1,5 +1,4 @@
 """The doctor and the demo on a machine that has a device. A guest is such a machine."""
-import shutil
 import subprocess
 
 from verbslab import paths
@@ -12,19 +11,16 @@ def test_the_demo_uses_the_device_and_says_so(lab):
     result = lab.server.run(["verbslab", "demo", "read_loop"], env=ENV, timeout=180)
     assert result.status == 0, result
     assert "using this machine's RDMA device rxe0" in result.stderr
-    assert "starting" not in result.stderr and "the queue is full" in result.stdout
+    assert "starting" not in result.stderr and "failed, as it should" in result.stdout
 
 
 def test_the_demo_notices_a_broken_program_that_passes(lab):
-    programs = lab.scratch / "swapped"
-    programs.mkdir()
-    for name in ("read_loop", "read_loop_broken"):
-        shutil.copy(paths.PROGRAMS / "read_loop", programs / name)
-    shutil.copy(paths.PROGRAMS / "pingpong", programs)
+    lab.server.check(["sh", "-ec", "mkdir /tmp/swapped; cp pingpong read_loop /tmp/swapped; "
+                      "cp read_loop /tmp/swapped/read_loop_broken"], cwd=str(paths.PROGRAMS))
     result = lab.server.run(
         ["python3", "-c", "import sys, verbslab.cli as cli; sys.exit(cli.main())", "demo",
          "read_loop"], timeout=180,
-        env={"PYTHONPATH": f"{paths.SOURCE}/tools", "VERBSLAB_PROGRAMS": "/lab/swapped",
+        env={"PYTHONPATH": f"{paths.SOURCE}/tools", "VERBSLAB_PROGRAMS": "/tmp/swapped",
              "PYTHONPYCACHEPREFIX": "/tmp/cache/verbslab/bytecode"})
     assert result.status == 1 and "Not as expected: read_loop_broken" in result.stdout, result
 

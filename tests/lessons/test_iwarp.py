@@ -22,4 +22,5 @@ def test_broken_programs(lab, name):
 
 
 def test_100000_notices_arrive_unchanged(lab):
-    assert verified(lab, ["write_notify", "-n", 100000, "-s", 64, "--depth", 256])[1]["iters"] == 100000
+    _, client = verified(lab, ["write_notify", "-n", 100000, "-s", 64, "--depth", 256])
+    assert client["iters"] == 100000

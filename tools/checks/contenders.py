@@ -75,7 +75,8 @@ def cases(path: Path, scale: int) -> list[Case]:
     """`scale` multiplies the length of each run. 1 suits an emulated CPU."""
     def round_trip(title: str, count: int, cores: tuple[int, int], more: str, most: float) -> Case:
         flags = f"{path.flags()} -s 64 -n {count * scale}"
-        return Case(title, "us", Contender(f"pingpong {flags} --json", field("usec_per_iter"), cores),
+        return Case(title, "us",
+                    Contender(f"pingpong {flags} --json", field("usec_per_iter"), cores),
                     Contender(f"ibv_rc_pingpong {flags} {more}", STOCK_TIME, cores), most)
 
     def stream(lesson: str, peer: str, kib: int, depth: int, least: float) -> Case:

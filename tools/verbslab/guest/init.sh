@@ -19,4 +19,6 @@ ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
 ip link set lo up
+# As on most RDMA hosts. Soft-iWARP applies this limit even to root.
+ulimit -l unlimited
 exec /.lab/agent
