@@ -97,7 +97,7 @@ void settle_posts(struct request *first, size_t accepted, int result, uint64_t t
         later++;
         later_signaled += request->signaled;
     }
-    if (accepted && first->opcode != OP_RECV && queue->qp->state < IBV_QPS_RTS &&
+    if (accepted && queue->qp && first->opcode != OP_RECV && queue->qp->state < IBV_QPS_RTS &&
         queue->device->iwarp)
         qp_set_state(queue->qp, IBV_QPS_RTS);
     for (struct request *request = first, *next; request; request = next, index++) {
@@ -109,7 +109,7 @@ void settle_posts(struct request *first, size_t accepted, int result, uint64_t t
         }
         if (index == accepted)
             trace_post(request, result, time, later, later_signaled);
-        if (needs_receive(request->opcode))
+        if (queue->qp && needs_receive(request->opcode))
             queue->qp->peer.sends--;
         ledger_remove(request);
     }
