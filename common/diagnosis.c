@@ -15,7 +15,7 @@ static const char *event_cause(const struct connection *c, const struct ibv_asyn
     case IBV_EVENT_QP_REQ_ERR:
         return "The peer sent a request that this QP does not allow.";
     case IBV_EVENT_QP_FATAL:
-        return "The QP failed outside any request. On iWARP: was a receive missing?";
+        return "The QP failed outside any request. On iWARP: did the peer end the connection?";
     case IBV_EVENT_DEVICE_FATAL:
         return "The device failed. `dmesg` may say why.";
     case IBV_EVENT_PORT_ERR:

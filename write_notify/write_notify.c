@@ -4,12 +4,12 @@
  * stops it from landing on a page that is still being read. Write only against a
  * credit, and reuse a buffer only when a completion covers it.
  *
- *       client (requester)                 server (responder)
+ *       client (the reader)                server (the writer)
  *          |--- request: ring, 16 credits --->|
  *          |<========= WRITE page 1 ==========|  into slot 0; unsignaled
  *          |<--------- SEND notice 1 ---------|  signaled; covers the WRITE too
- *          |   check the page, repost         |  ... a WRITE and a SEND per credit
- *          |--- request: ring, 8 credits ---->|  when half the ring is free again
+ *          |   repost, check the page         |  ... a WRITE and a SEND per credit
+ *          |--- request: ring, 8 credits ---->|  once half the ring is free again
  *
  * One credit is a promise of two things: a free slot in the ring for the WRITE, and
  * a posted receive for the notice. */
@@ -49,12 +49,12 @@ union message {
 struct write_notify {
     struct connection c;
     uint32_t depth;
-    char *pages;                   /* the requester's ring, or the responder's sources */
+    char *pages;                   /* the reader's ring, or the writer's sources */
     union message *inbox, *outbox; /* like the pages, `depth` of each */
     struct ibv_mr *pages_mr, *messages_mr;
-    struct window window;   /* requester: slots promised; responder: sources in flight */
+    struct window window;   /* reader: slots promised; writer: sources in flight */
     uint64_t total, begun;  /* pages to ask for or to post: in all, and so far */
-    struct request granted; /* responder: where to write, and the credits in hand */
+    struct request granted; /* writer: where to write, and the credits in hand */
 };
 
 static char *page_at(const struct write_notify *w, uint32_t slot)
@@ -86,8 +86,8 @@ static bool take_message(struct write_notify *w, const struct ibv_wc *wc, union 
     return post_receive(w);
 }
 
-/* Requests cannot overrun the responder. Each carries at least one of only `depth`
- * credits, and the responder, which has `depth` receives, reposts before it spends them.
+/* Requests cannot overrun the writer. Each carries at least one of only `depth`
+ * credits, and the writer, which has `depth` receives, reposts before it spends them.
  * So requests need no credits of their own, and neither side can wait on the other. */
 static bool ask_for_pages(struct write_notify *w)
 {
@@ -214,9 +214,11 @@ static bool transfer(struct write_notify *w)
             w->c.done = pages;
             return true;
         }
+        /* The reader takes one at a time. Working through a batch of pages would keep
+         * back credits that are due, and leave the writer idle. */
         struct ibv_wc wc[BATCH];
         const char *what = w->c.is_server ? "credits, or a page to complete" : "a notice";
-        int count = completions_wait(&w->c, wc, BATCH, what);
+        int count = completions_wait(&w->c, wc, w->c.is_server ? BATCH : 1, what);
         if (count < 0)
             return false;
         for (int i = 0; i < count; i++)
@@ -247,7 +249,7 @@ static bool prepare(struct write_notify *w)
     w->outbox = w->inbox + w->depth;
 
     /* The ring is a region of its own, so its rkey opens nothing else. REMOTE_WRITE is
-     * refused without LOCAL_WRITE. The responder's pages are only read, which needs no flag. */
+     * refused without LOCAL_WRITE. The writer's pages are only read, which needs no flag. */
     unsigned access = w->c.is_server ? 0 : IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
     if (!(w->pages_mr = ibv_reg_mr(w->c.pd, w->pages, page_bytes, access)) ||
         !(w->messages_mr = ibv_reg_mr(w->c.pd, w->inbox, message_bytes, IBV_ACCESS_LOCAL_WRITE)))
