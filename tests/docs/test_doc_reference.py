@@ -89,3 +89,14 @@ def test_extending_page_has_exactly_the_header_fields() -> None:
     rows = re.findall(r"(?m)^\| `([\w-]+)` \| (yes|no) \|", page)
     assert dict(rows) == (dict.fromkeys(catalog.REQUIRED, "yes")
                           | dict.fromkeys(catalog.OPTIONAL, "no"))
+
+
+def test_protocol_page_has_every_message_with_its_type_and_length() -> None:
+    names = re.findall(r"(?m)^    PEER_(\w+),", (ROOT / "common/peer.h").read_text())
+    lengths = dict(re.findall(r"\[PEER_(\w+)\] = (\w+)", (ROOT / "common/peer.c").read_text()))
+    constants = dict(re.findall(r"(\w+_BYTES) = (\d+)", (ROOT / "common/peer.h").read_text()))
+    lengths = {name: constants.get(length, length) for name, length in lengths.items()}
+    rows = re.findall(r"(?m)^\| (\d+) \| ([A-Z_]+) \| (\d+) \|",
+                      doc_pages.read("docs/protocol.md").text)
+    assert rows and rows == [(str(number), name, lengths.get(name, "0"))
+                             for number, name in enumerate(names)]
