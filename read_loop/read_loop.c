@@ -125,31 +125,40 @@ static bool lend_buffers(struct read_loop *r)
     return true;
 }
 
-static bool post_read(struct read_loop *r)
+static void describe_read(struct read_loop *r, struct ibv_send_wr *wr, struct ibv_sge *landing)
 {
     const struct advert *advert = &r->messages[r->posted++ % r->adverts].advert;
-    /* The size is the peer's word, and it is our memory that the data lands in. */
-    if (be32toh(advert->size) != r->c.run.size)
-        return fail("the peer advertised a buffer of %u bytes, not %u\n"
-                    "  Both sides must run read_loop.",
-                    be32toh(advert->size), r->c.run.size);
-
     uint32_t slot = window_take(&r->window);
     r->most_in_flight = MAX(r->most_in_flight, r->window.used);
     struct buffer *b = &r->buffers[slot];
-    struct ibv_sge landing = {(uintptr_t)b->data, r->c.run.size, b->mr->lkey};
-    struct ibv_send_wr wr = {
+    *landing = (struct ibv_sge){(uintptr_t)b->data, r->c.run.size, b->mr->lkey};
+    *wr = (struct ibv_send_wr){
         .opcode = IBV_WR_RDMA_READ,
-        .sg_list = &landing, /* where the data goes, and how much to read */
+        .sg_list = landing, /* where the data goes, and how much to read */
         .num_sge = 1,
         .send_flags = IBV_SEND_SIGNALED,              /* the completion says the data is here */
         .wr.rdma.remote_addr = be64toh(advert->addr), /* an address in the peer's process */
         .wr.rdma.rkey = be32toh(advert->rkey),        /* its permission to read there */
     };
-    struct ibv_send_wr *bad = &wr;
-    wr.wr_id = ledger_add_send(&r->c.ledger, &wr);
-    int error = ibv_post_send(r->c.qp, &wr, &bad);
-    return error == 0 || post_refused(&r->c.ledger, bad->wr_id, error);
+    wr->wr_id = ledger_add_send(&r->c.ledger, wr);
+}
+
+/* Requests linked by `next` go in one call, which wakes the device once for them all.
+ * If it fails, `bad` is the first that was not posted; those before it were. */
+static bool post_reads(struct read_loop *r, uint64_t count)
+{
+    for (uint64_t length; (length = MIN(count, BATCH)) > 0; count -= length) {
+        struct ibv_send_wr chain[BATCH], *bad = chain;
+        struct ibv_sge landings[BATCH];
+        for (uint64_t i = 0; i < length; i++) {
+            describe_read(r, &chain[i], &landings[i]);
+            chain[i].next = i + 1 < length ? &chain[i + 1] : NULL;
+        }
+        int error = ibv_post_send(r->c.qp, chain, &bad);
+        if (error != 0)
+            return post_refused(&r->c.ledger, bad->wr_id, error);
+    }
+    return true;
 }
 
 /* READs complete in the order of posting, so a completion is for the oldest in flight. */
@@ -165,16 +174,21 @@ static bool read_buffers(struct read_loop *r)
 {
     if (!await_messages(r, r->adverts, "the client's adverts"))
         return false;
+    for (uint32_t i = 0; i < r->adverts; i++)
+        if (be32toh(r->messages[i].advert.size) != r->c.run.size)
+            return fail("the peer advertised a buffer of %u bytes, not %u\n"
+                        "  Both sides must run read_loop.",
+                        be32toh(r->messages[i].advert.size), r->c.run.size);
+
     r->window = (struct window){.size = r->depth};
     while (r->c.done < r->c.run.iters) {
-        /* Fill the window, and no more. A READ holds a place in the send queue until we
-         * poll its completion, and a buffer until we have used its data. Waiting for
-         * each in turn would be safe too, but would leave the link idle in between. */
-        while (r->posted < r->c.run.iters && window_room(&r->window) > 0)
-            if (!post_read(r))
-                return false;
+        /* Fill the window, and no more. A READ's place in the send queue is sure to be free
+         * only once we poll its completion, and its buffer once we have used the data.
+         * Waiting for each in turn would be safe too, but would leave the link idle. */
+        if (!post_reads(r, MIN(r->c.run.iters - r->posted, window_room(&r->window))))
+            return false;
 
-        /* No sleep is long enough to stand in for this: only the count says what is done. */
+        /* Only a completion says that a READ is done. No amount of time does. */
         struct ibv_wc wc[BATCH];
         int count = completions_wait(&r->c, wc, BATCH, "a READ to complete");
         if (count < 0)
