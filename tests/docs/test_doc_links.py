@@ -49,7 +49,7 @@ def test_dead_links_are_noticed() -> None:
 
 def test_pages_named_in_source_code_exist() -> None:
     named = {(str(file), name) for file in doc_pages.project_files()
-             if not file.is_relative_to("tests/docs")
+             if not file.is_relative_to("tests")  # tests make up names
              for name in re.findall(r"\bdocs/[\w/-]+\.md(?:#[\w-]+)?",
                                     (ROOT / file).read_text("utf-8", "replace"))}
     assert ("common/diagnosis.c", "docs/errors.md") in named
