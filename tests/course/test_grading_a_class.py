@@ -55,7 +55,7 @@ def marked(tmp_path_factory):
         "litters": program(LEAVE_THINGS_BEHIND),
         "looks around": look_around(
             [*LITTER, str(secret), str(room / GOOD), lesson, str(paths.PROGRAMS / "read_loop"),
-             "/reference", "/lab/reference", "/lab/source", "/etc/passwd"],
+             "/reference", "/lab/reference", "/lab/source", "/usr/local/bin", "/etc/passwd"],
             [str(secret), "/kit/common.o", "/kit/new", "/lab/new", "/new", "/tmp/new"]),
         GOOD: lambda _: lesson_of(NAME).replace("\n", "\r\n").encode("utf-8-sig"),
     }
