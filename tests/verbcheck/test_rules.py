@@ -76,6 +76,18 @@ def test_strict_exposes_what_the_device_hides(outcome, case):
     assert exposed.status == 1 and "CHECK failed" in exposed.stderr, exposed.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.lab(kernel="6.12")
+def test_newer_kernel_gives_the_same_findings(lab):
+    plain = run_cases(lab, *BATCHES["plain"])
+    for case in RULE_CASES:
+        assert_named(case, plain[f"{case.name}:bad"])
+    strict = run_cases(lab, words(ALL_CASES, "ok"), ["--strict"])
+    for word in words(ALL_CASES, "ok"):
+        assert_clean(plain[word])
+        assert_clean(strict[word])
+
+
 def test_lines_are_found_without_optimisation(lab):
     cases = [case for case in RULE_CASES if case.name in ("source_changed", "rq_overflow")]
     outcomes = run_cases(lab, words(cases, "bad"), program=BUILT / "cases-O0")

@@ -231,20 +231,36 @@ void buffers_deregistered(struct request *request, const struct region *region)
     }
 }
 
+static const struct span *without_region(const struct request *request)
+{
+    for (int i = 0; i < request->span_count; i++)
+        if (request->spans[i].sge.length && !request->spans[i].region)
+            return &request->spans[i];
+    return NULL;
+}
+
+/* Soft-RoCE in Linux 6.12 flushes a send with a bad lkey. A flush has other causes too, so this
+ * is no proof. */
+void explain_first_flush(const struct request *request)
+{
+    const struct span *span = without_region(request);
+
+    if (span)
+        report_warning(BAD_LOCAL_BUFFER, &request->origin,
+                       REQUEST_FORMAT " was flushed with no failure before it, and no registered "
+                                      "region has its lkey 0x%x",
+                       REQUEST_ARGS(request), span->sge.lkey);
+}
+
 void explain_local_failure(const struct request *request, enum ibv_wc_status status)
 {
-    for (int i = 0; i < request->span_count && status != IBV_WC_LOC_LEN_ERR; i++) {
-        const struct span *span = &request->spans[i];
+    const struct span *span = without_region(request);
 
-        if (span->sge.length && !span->region) {
-            report_error(BAD_LOCAL_BUFFER, &request->origin,
-                         REQUEST_FORMAT " failed with %s, and no registered region has its lkey "
-                                        "0x%x",
-                         REQUEST_ARGS(request), status_name(status), span->sge.lkey);
-            return;
-        }
-    }
-    if (request->opcode == OP_RECV && status != IBV_WC_LOC_PROT_ERR)
+    if (span && status != IBV_WC_LOC_LEN_ERR)
+        report_error(BAD_LOCAL_BUFFER, &request->origin,
+                     REQUEST_FORMAT " failed with %s, and no registered region has its lkey 0x%x",
+                     REQUEST_ARGS(request), status_name(status), span->sge.lkey);
+    else if (request->opcode == OP_RECV && status != IBV_WC_LOC_PROT_ERR)
         report_error(BAD_LOCAL_BUFFER, &request->origin,
                      REQUEST_FORMAT " has room for %" PRIu64 " bytes, and failed with %s, %s",
                      REQUEST_ARGS(request), request->bytes, status_name(status),

@@ -67,10 +67,12 @@ void buffers_posted(struct request *request);
 void buffers_completed(struct qp *qp, struct request *request);
 void buffers_released(struct request *request);
 void buffers_deregistered(struct request *request, const struct region *region);
+void explain_first_flush(const struct request *request);
 void explain_local_failure(const struct request *request, enum ibv_wc_status status);
 
 /* peer.c: finding the other end, and comparing the two. */
 void peer_publish(struct qp *qp);
+void peer_look_ahead(void);
 void peer_search(struct qp *qp);
 const struct fact *peer_fact(const struct qp *qp);
 const struct fact *peer_confirm(struct qp *qp);

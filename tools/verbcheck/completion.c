@@ -118,6 +118,10 @@ static void explain_failure(struct qp *qp, struct request *request, enum ibv_wc_
         if (!request->blamed)
             explain_local_failure(request, status);
         break;
+    case IBV_WC_WR_FLUSH_ERR:
+        if (!qp->failed && !request->blamed && request->opcode != OP_RECV)
+            explain_first_flush(request);
+        break;
     case IBV_WC_RETRY_EXC_ERR:
         peer_search(qp);
         break;

@@ -4,9 +4,7 @@
 
 #include "checker.h"
 
-enum {
-    USERS_NAMED = 6
-};
+enum { USERS_NAMED = 6 };
 
 static struct users {
     unsigned count;

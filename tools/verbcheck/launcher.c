@@ -18,11 +18,7 @@
 #include "rules.h"
 #include "settings.h"
 
-enum {
-    WRONG_CALL = 2,
-    CANNOT_RUN = 126,
-    NOT_FOUND = 127
-};
+enum { WRONG_CALL = 2, CANNOT_RUN = 126, NOT_FOUND = 127 };
 
 static const char usage[] =
     "Usage: verbcheck [OPTIONS] PROGRAM [ARGS]\n"

@@ -172,6 +172,8 @@ static void record_attributes(struct qp *qp, const struct ibv_qp_attr *attr, int
     /* The peer needs nothing that RTS sets, and each update costs a write. */
     if (mask & (IBV_QP_AV | IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC))
         peer_publish(qp);
+    if ((mask & IBV_QP_SQ_PSN) && self->kind == FACT_QP)
+        peer_look_ahead();
 }
 
 static int modify(struct qp *qp, struct ibv_qp_attr *attr, int mask)

@@ -36,6 +36,17 @@ void peer_publish(struct qp *qp)
     process_start_watch();
 }
 
+/* Reading the folder takes milliseconds when it is remote. Done once during set-up, it often
+ * spares the first send the wait. */
+void peer_look_ahead(void)
+{
+    static bool done;
+
+    if (!done)
+        share_scan();
+    done = true;
+}
+
 static bool points_at_port(const struct fact *from, const struct fact *to)
 {
     if (from->qp.global)

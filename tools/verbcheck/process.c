@@ -10,10 +10,7 @@
 
 #include "checker.h"
 
-enum {
-    TICK_US = 250000,
-    STRICT_TICK_US = 10000
-};
+enum { TICK_US = 250000, STRICT_TICK_US = 10000 };
 
 _Atomic bool verbs_in_use;
 

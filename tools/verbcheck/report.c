@@ -9,14 +9,9 @@
 #include "source.h"
 #include "trace.h"
 
-enum {
-    PLACES_PER_RULE = 5
-};
+enum { PLACES_PER_RULE = 5 };
 
-enum severity {
-    WARNING,
-    ERROR
-};
+enum severity { WARNING, ERROR };
 
 static const char *const severity_names[] = {"warning", "error"};
 

@@ -16,9 +16,7 @@
 
 #define SUFFIX ".facts1" /* the number changes with the layout of struct fact */
 
-enum {
-    MAX_FACTS = 1 << 18
-};
+enum { MAX_FACTS = 1 << 18 };
 
 struct sheet own_sheet = {.alive = true};
 

@@ -4,9 +4,7 @@
 
 #include "hook.h"
 
-enum {
-    MAX_PLACES = 6
-};
+enum { MAX_PLACES = 6 };
 
 /* Innermost first, each as "file.c:12 (function)" or else "binary+0x1234". */
 struct places {

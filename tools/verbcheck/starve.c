@@ -48,8 +48,9 @@ static void report_starved(const struct qp *qp, struct request *request, uint64_
 {
     report_error(RECV_STARVED, current_call.verb ? NULL : &request->origin,
                  REQUEST_FORMAT " is message %" PRIu64 " from QP %u, but its peer, QP %u, has had "
-                                "only %" PRIu64 " receives%s",
+                                "only %" PRIu64 " receive%s%s",
                  REQUEST_ARGS(request), number, qp->number, qp->self.qp.peer.qpn, bound,
+                 bound == 1 ? "" : "s",
                  qp->peer.rnr_retry == 7 ? "; rnr_retry 7 hides this by waiting for ever" : "");
     request->blamed = true;
 }

@@ -13,10 +13,7 @@ enum {
     POISON = 0xa5
 };
 
-enum choice {
-    FEIGN_EMPTY,
-    RECEIVES_FIRST
-};
+enum choice { FEIGN_EMPTY, RECEIVES_FIRST };
 
 static unsigned holding; /* at least the number of QPs that hold sends */
 

@@ -133,7 +133,8 @@ CASE(local_deregistered, "error: bad-local-buffer: .*was deregistered")
     RECEIVE(a, 1, &sge);               /* CALL */
 }
 
-CASE(local_unknown_key, "error: bad-local-buffer: .*no registered region has its lkey 0x7777")
+/* Only a warning on Linux 6.12, whose status does not say why the request failed. */
+CASE(local_unknown_key, "(error|warning): bad-local-buffer: .*no registered region .* 0x7777")
 {
     open_pair(DEFAULT);
 

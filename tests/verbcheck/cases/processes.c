@@ -9,11 +9,7 @@
 
 #include "fixture.h"
 
-enum {
-    POSTERS = 3,
-    POSTS_EACH = 200,
-    WINDOW = 16
-};
+enum { POSTERS = 3, POSTS_EACH = 200, WINDOW = 16 };
 
 static sem_t free_slots, midway;
 

@@ -200,9 +200,7 @@ STRICT_CASE(trusts_extended_opcode)
 
 CLEAN_CASE(many_qps_on_one_srq_and_cq)
 {
-    enum {
-        PAIRS = 12
-    };
+    enum { PAIRS = 12 };
     static struct end senders[PAIRS], receivers[PAIRS];
     uint32_t size = PAIRS;
     struct ibv_srq *srq = create_srq(&size);

@@ -2,9 +2,7 @@
 #define _GNU_SOURCE
 #include "fixture.h"
 
-enum {
-    ROUNDS = 24
-};
+enum { ROUNDS = 24 };
 
 STRICT_CASE(reuses_source_at_once)
 {
