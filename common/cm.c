@@ -132,6 +132,8 @@ bool cm_open(struct connection *c)
     return true;
 }
 
+/* rdma_cm sets the QP's access flags itself, and always allows remote writes. So
+ * plan.remote_access goes unused, and the memory regions' flags are the only guard. */
 struct ibv_qp *cm_create_qp(struct connection *c, struct ibv_qp_init_attr *attr)
 {
     return rdma_create_qp(c->cm->id, c->pd, attr) == 0 ? c->cm->id->qp : NULL;

@@ -62,11 +62,12 @@ static const char *status_cause(enum ibv_wc_status status)
         return "The peer could not carry it out. Is its receive buffer large enough?";
     case IBV_WC_LOC_LEN_ERR:
     case IBV_WC_LOC_QP_OP_ERR:
-        return "The request does not fit. Did the peer send more than the receive holds?";
+        return "The request cannot be carried out. Was more sent than the receive holds? "
+               "Is the lkey right?";
     case IBV_WC_LOC_PROT_ERR:
         return "The buffer lies outside the region of its lkey, or that region is not writable.";
     case IBV_WC_WR_FLUSH_ERR:
-        return "The QP was already in the error state. The cause is elsewhere, often at the peer.";
+        return "The QP was already in the error state. Look for an earlier error, on either side.";
     default:
         return "The QP is now in the error state.";
     }

@@ -163,8 +163,8 @@ static bool prepare(struct pingpong *p)
     if (!p->mr)
         return registration_failed();
 
-    /* The QP is in INIT: it takes receives, but no packet can reach it yet. Post them
-     * after connection_start(), and the peer's first SEND races with us. */
+    /* The QP is in INIT: it takes receives, but no packet can reach it yet. Receives
+     * posted only after connection_start() would race with the peer's first SEND. */
     for (uint32_t i = 0; i < run->rx_depth; i++)
         if (!post_receive(p))
             return false;

@@ -9,11 +9,11 @@ prepare = tools/install-packages $(1) && $(MAKE) -s -j"$$(nproc)" $(2)
 FUZZ_SECONDS ?= 60
 
 test: ## install what is missing, build, and run the tests
-	+@$(call prepare,test,test-programs)
+	@$(call prepare,test,test-programs)
 	$(PYTEST) -m 'not slow' $(ARGS)
 
 test-slow: ## the rest of the tests: the docs' commands, all exercises, an installed copy
-	+@$(call prepare,test,test-programs)
+	@$(call prepare,test,test-programs)
 	$(PYTEST) -m slow $(ARGS)
 
 test-programs: all verbcheck-cases sanitized $(BUILD)/tests/units $(BUILD)/tests/fuzz
@@ -32,7 +32,7 @@ $(BUILD)/tests/fuzz: tests/fuzz/handshake.c $(wildcard common/*.[ch])
 	    $(filter %.c,$^) -libverbs
 
 fuzz: ## fuzz the handshake's parsers for FUZZ_SECONDS
-	+@$(call prepare,test,$(BUILD)/tests/fuzz)
+	@$(call prepare,test,$(BUILD)/tests/fuzz)
 	@mkdir -p $(BUILD)/corpus
 	$(BUILD)/tests/fuzz -max_total_time=$(FUZZ_SECONDS) -dict=tests/fuzz/handshake.dict \
 	    -close_fd_mask=2 -artifact_prefix=$(BUILD)/ $(BUILD)/corpus $(ARGS)
@@ -42,19 +42,19 @@ lint: ## run the linters, as CI does
 	@tools/lint
 
 repeat: ## run each broken program 20 times on both kernels
-	+@$(call prepare,lab,all)
+	@$(call prepare,lab,all)
 	@$(CHECK)repeat $(ARGS)
 
 bench: ## measure the lessons against the stock tools
-	+@$(call prepare,test,all)
+	@$(call prepare,test,all)
 	@$(CHECK)bench $(ARGS)
 
 depth-plot: ## measure and draw read throughput against depth
-	+@$(call prepare,lab,all)
+	@$(call prepare,lab,all)
 	@$(CHECK)depth_plot docs/read-depth.svg
 
 soak: ## run millions of messages, and kill the peer at seeded moments
-	+@$(call prepare,lab,all)
+	@$(call prepare,lab,all)
 	@$(CHECK)soak $(ARGS)
 
 refresh-patches: ## carry an edit to a lesson over to its twin and its mistakes

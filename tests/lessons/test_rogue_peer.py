@@ -8,7 +8,7 @@ LIES = {
     "short ping": ("pingpong", "client", ".length = p->c.run.size,\n        .lkey = p->mr->lkey,\n",
                    ".length = 5, .lkey = p->mr->lkey,", "the peer sent 5 bytes, not 4096"),
     "long ping": ("pingpong", "client", ".length = p->c.run.size,\n        .lkey = p->mr->lkey,\n",
-                  ".length = 5000, .lkey = p->mr->lkey,", "more than the receive holds"),
+                  ".length = 5000, .lkey = p->mr->lkey,", "than the receive holds"),
     "torn ping": ("pingpong", "client", "p->c.run.size, round);",
                   "p->c.run.size, round); p->buffers[4095] ^= round == 9;",
                   "expected message #9, but byte 4095"),

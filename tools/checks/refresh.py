@@ -50,7 +50,7 @@ def refresh_patch(lesson: Path, patch: Path) -> bool:
         draft.write_text(source)
         print(f"{draft}: settle the marked conflicts, then run this again")
         return False
-    header = patch.read_text().split("\n--- ", 1)[0].rstrip()
+    header = catalog.preamble(patch.read_text()).rstrip()
     diff = difflib.unified_diff(text.splitlines(True), source.splitlines(True), f"a/{name}",
                                 f"b/{name}")
     patch.write_text(f"{header}\n\n{''.join(diff)}")

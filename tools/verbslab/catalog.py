@@ -85,11 +85,16 @@ def lesson_file(lesson: str) -> Path:
     return paths.SOURCE / lesson / f"{lesson}.c"
 
 
+def preamble(patch: str) -> str:
+    """What precedes the diff, be that from `diff -u` or from `git diff`."""
+    return re.split(r"\n(?:---|diff) ", patch, maxsplit=1)[0]
+
+
 def _header_lines(file: Path) -> list[str]:
     text = file.read_text()
     if file.suffix == ".c":
         return [line[3:] for line in text.split("*/", 1)[0].splitlines()]
-    return text.split("\n--- ", 1)[0].splitlines()
+    return preamble(text).splitlines()
 
 
 def _fields(lines: list[str]) -> dict[str, list[str]]:
