@@ -27,14 +27,14 @@ def run(lab, broken, wrapper, args=(), one_host=False, **link):
 
 
 def lines_near_the_bug(source):
-    """Those of each function with a BUG comment, and those that call such a function."""
+    """Those of each function that has a BUG comment, or that calls one which has."""
+    functions = list(re.finditer(r"^\w[^\n;(]*?(\w+)\([^;{]*\)\n{\n.*?^}", source, re.M | re.S))
+    buggy = [function[1] for function in functions if "BUG:" in function[0]]
     lines = set()
-    for function in re.finditer(r"^\w[^\n;(]*?(\w+)\([^;{]*\)\n{\n.*?^}", source, re.M | re.S):
-        if "BUG:" in function[0]:
+    for function in functions:
+        if any(re.search(rf"\b{name}\(", function[0]) for name in buggy):
             first = source.count("\n", 0, function.start()) + 1
             lines.update(range(first, first + function[0].count("\n")))
-            lines.update(number for number, line in enumerate(source.splitlines(), 1)
-                         if re.search(rf"\b{function[1]}\(", line))
     return lines
 
 
