@@ -16,6 +16,7 @@ LEAVE_THINGS_BEHIND = f"""
     for (int i = 0; i < {len(LITTER)}; i++)
         if (creat(files[i], 0666) < 0)
             return 9;
+    chmod("/ground", 0555);
     int children = 0;
     for (pid_t pid; children < 500 && (pid = fork()) >= 0; children++)
         if (pid == 0 && setsid())

@@ -11,7 +11,7 @@ import pytest
 
 from students import NAMES, after_includes, hand_in, lesson_of, program, replaced, sleeping_before
 from verbslab import catalog
-from verbslab.course import marks, sandbox
+from verbslab.course import marks, sandbox, trials
 from verbslab.course.grader import Grader
 
 pytestmark = pytest.mark.slow
@@ -90,7 +90,7 @@ def test_repaired_it_passes(mark, name):
 
 FALSE_REPAIRS = {
     "a sleep longer than the reader's": (
-        "write_notify_broken", sleeping_before("ibv_post_send", 60),
+        "write_notify_broken", sleeping_before("ibv_post_send", 40),
         "recv-starved|RNR|overwritten"),
     "a sleep before the poll": (
         "read_loop_stale_wc", sleeping_before("ibv_poll_cq", 50), "completion"),
@@ -113,9 +113,13 @@ def test_a_false_repair_fails(mark, case):
     assert re.search(problem, found.problem)
 
 
+def test_a_program_that_hangs_is_stopped(mark, monkeypatch):
+    monkeypatch.setattr(trials, "PATIENCE", 2)
+    found = mark("pingpong_broken", program("signal(SIGTERM, SIG_IGN); for (;;) pause();"))
+    assert (found.result, found.problem) == ("fail", "it hung, and was stopped")
+
+
 UNWELCOME = {
-    "hangs": (program('signal(SIGTERM, SIG_IGN); fputs("waiting for a client\\n", stderr);'
-                      "for (;;) pause();"), "hung|the reference failed"),
     "fills the shared folder": (
         program('for (;;) { char name[] = "/ground/XXXXXX"; close(mkstemp(name)); }'),
         "files of its own"),

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from students import hand_in, verbslab
-from verbslab import catalog
-from verbslab.course import marks, submission, traces, trials, untrusted
+from verbslab import catalog, shares
+from verbslab.course import marks, sandbox, submission, traces, trials, untrusted
 
 VERSION_1 = Path(__file__).with_name("folder-v1")
 
@@ -67,6 +67,15 @@ def test_cells_stay_text(text, cell):
     mark = marks.Mark(text, "", 1, [marks.Check("builds", marks.FAIL)], problem=text)
     [row] = csv.DictReader(io.StringIO(marks.as_csv([mark])))
     assert row["folder"] == row["problem"] == cell
+
+
+def test_submissions_inside_a_shared_folder_are_hidden_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(shares, "SYSTEM", [str(tmp_path)])
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "link").symlink_to("lib")
+    (tmp_path / "loop").symlink_to("loop")
+    hand_in(tmp_path / "ann", "pingpong_broken")
+    assert sandbox.hidden_folders(list(tmp_path.iterdir())) == ["/lab", str(tmp_path / "ann")]
 
 
 def test_output_cannot_steer_the_terminal():

@@ -4,11 +4,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..errors import LabError
 from ..job import Job, Result
 from ..pair import LISTENING
 from . import traces
 from .sandbox import Sandbox, stop
-from .trials import PATIENCE, Trial
+from .trials import Trial
 
 MOST_OUTPUT = 1 << 20
 #: Seconds that the reference works between two pauses.
@@ -28,11 +29,11 @@ class Side:
 class Outcome:
     student: Side
     reference: Side
-    stopped_for: str | None  #: the limit that the student's program broke
+    stopped_for: tuple[str, str] | None  #: the limit that the student's program broke, and advice
 
 
 class _LimitBroken(Exception):
-    pass
+    """Its arguments are the problem and the advice."""
 
 
 class Bout:
@@ -52,7 +53,7 @@ class Bout:
         try:
             self._play()
         except _LimitBroken as limit:
-            stopped_for = str(limit)
+            stopped_for = limit.args[0], limit.args[1]
         student = self._end(self._student, stop)
         reference = self._end(self._reference, lambda job: job.wait(0))
         return Outcome(Side(student, traces.summarise(self._sandbox.student_trace)),
@@ -72,7 +73,7 @@ class Bout:
 
     def _start(self, role: str) -> Job:
         trial, lab = self._trial, self._sandbox.lab
-        args = [*trial.args[role], "--timeout", str(PATIENCE), "-p", str(trial.port)]
+        args = [*trial.args[role], "--timeout", str(trial.patience), "-p", str(trial.port)]
         if role == trial.role:
             args += [lab.server.address] if role == "client" else []
             self._student = self._sandbox.start_student(self._lesson, trial.seed, args, self._count)
@@ -86,21 +87,27 @@ class Bout:
         end = time.monotonic() + seconds
         while True:
             if self._printed > MOST_OUTPUT:
-                raise _LimitBroken(f"it printed more than {MOST_OUTPUT >> 20} MiB")
+                raise _LimitBroken(f"it printed more than {MOST_OUTPUT >> 20} MiB",
+                                   "Take out the debugging output.")
             if self._sandbox.is_littered():
-                raise _LimitBroken("it wrote files of its own into verbcheck's folder")
+                raise _LimitBroken("it wrote files of its own into verbcheck's folder",
+                                   "The exercise needs no files.")
             if done():
                 return True
             if time.monotonic() > self._deadline:
-                raise _LimitBroken(f"it had not finished after {self._trial.seconds:g} s")
+                raise _LimitBroken(f"it had not finished after {self._trial.seconds:g} s",
+                                   "Look for a loop that never ends, or a sleep.")
             if time.monotonic() > end:
                 return False
             time.sleep(0.03)
 
     def _play(self) -> None:
+        patience = self._trial.patience
         server = self._start("server")
-        self._wait(lambda: server.ended() or server.wait_for(LISTENING, 0), 2 * PATIENCE)
+        self._wait(lambda: server.ended() or server.wait_for(LISTENING, 0), 2 * patience)
         if server.ended() or not server.wait_for(LISTENING, 0):
+            if server is self._reference:
+                raise LabError(f"the reference did not start. {server.wait(0).output}")
             return
         sides = [server, self._start("client")]
 
@@ -113,7 +120,7 @@ class Bout:
                    or any(side.wait_for("verbcheck: error: ", 0) for side in sides))
         all_well = one_ended() and not any(side.status for side in sides)
         self._wait(lambda: all(side.ended() for side in sides),
-                   PATIENCE if all_well else LAST_WORDS)
+                   patience if all_well else LAST_WORDS)
 
     def _pause_reference(self, over: Callable[[], bool]) -> None:
         assert self._reference

@@ -1,10 +1,11 @@
 /* Runs a student's program, or the compiler on a student's source, inside a guest.
  *
- * Usage, as root: confine UID [FOLDER_TO_HIDE]... -- COMMAND...
+ * Usage, as root: confine UID GROUND [FOLDER_TO_HIDE]... -- COMMAND...
  *
  * The command gets its own processes, mounts and System V objects, so all that it
- * starts or leaves in /tmp ends with it. SIGTERM ends it early. The exit status is
- * the command's, or 128 plus the signal that killed it. */
+ * starts or leaves in /tmp ends with it. It sees the folder GROUND as /ground.
+ * SIGTERM ends it early. The exit status is the command's, or 128 plus the signal
+ * that killed it. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <sched.h>
@@ -74,10 +75,11 @@ static int supervise(char **argv)
 {
     must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0, "private mounts");
     must(mount("proc", "/proc", "proc", 0, NULL) == 0, "/proc");
+    must(mount(argv[2], "/ground", NULL, MS_BIND, NULL) == 0, argv[2]);
     cover("/tmp", 0);
     cover("/var/tmp", 0);
     cover("/dev/shm", 0);
-    char **word = argv + 2;
+    char **word = argv + 3;
     for (; *word && strcmp(*word, "--") != 0; word++)
         cover(*word, MS_RDONLY);
     must(word[0] && word[1], "no command");
@@ -97,7 +99,7 @@ static void end_early(int number)
 
 int main(int argc, char **argv)
 {
-    must(argc > 3, "too few arguments");
+    must(argc > 4, "too few arguments");
     must(unshare(CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC) == 0, "unshare");
     first_process = fork();
     must(first_process >= 0, "fork");

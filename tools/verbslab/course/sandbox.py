@@ -1,10 +1,12 @@
 """A lab in which one guest runs students' code, confined, and the other only the reference."""
+import contextlib
+import itertools
 import os
 import shutil
 import signal
 from pathlib import Path
 
-from .. import paths, shares, system
+from .. import catalog, paths, shares, system
 from ..errors import LabError
 from ..job import Argv, Job, Result, Sink
 from ..lab import Lab
@@ -22,7 +24,6 @@ chmod 755 /
 cp -r /lab/kit /kit
 chmod -R a+rX /kit
 mkdir -p /work {COMMON_GROUND}
-mount --bind /lab/verbcheck {COMMON_GROUND}
 mount -t tmpfs none /work
 echo 0 >/proc/sys/user/max_user_namespaces
 """
@@ -35,12 +36,15 @@ exec "$@"
 """
 
 
-def _hidden(private: list[Path]) -> list[str]:
-    """What guests would see of `private`, of verbslab itself and of this machine's additions."""
+def hidden_folders(submissions: list[Path]) -> list[str]:
+    """What guests would see of the submissions, of verbslab and of this machine's additions."""
+    # Only those with a source: a link to /usr/lib, handed in as a folder, must not hide that.
+    private = [folder for folder in submissions for lesson in catalog.LESSONS
+               if os.path.isfile(folder / f"{lesson}.c")]
     folders = [Path("/opt"), Path("/usr/local"), Path("/usr/src"), Path.home(), paths.SOURCE,
                paths.PROGRAMS, paths.cache(), *private]
-    seen = {folder for folder in (given.resolve() for given in folders)
-            if folder.is_dir() and any(folder.is_relative_to(shared) for shared in shares.SYSTEM)}
+    seen = {folder for folder in (given.resolve() for given in folders) if os.path.isdir(folder)
+            and any(folder.is_relative_to(shared) for shared in shares.SYSTEM)}
     return ["/lab", *sorted(str(folder) for folder in seen if not seen & set(folder.parents))]
 
 
@@ -57,7 +61,12 @@ class Sandbox:
         self.lab = Lab(own_folders=False)
         # Shared files belong to whoever runs QEMU, and verbcheck reads only its own user's.
         self._uid = os.getuid() or NOBODY
-        self._hidden = _hidden(private)
+        self._hidden = hidden_folders(private)
+        self._runs = itertools.count()
+
+    @property
+    def student_trace(self) -> Path:
+        return self._ground / "student.jsonl"
 
     def open(self) -> None:
         checker = ["bin/verbcheck", "lib/verbslab/libverbcheck.so"]
@@ -71,8 +80,7 @@ class Sandbox:
         for file, name in zip(built, checker):
             (scratch / "kit" / name).parent.mkdir(parents=True)
             shutil.copy(file, scratch / "kit" / name)
-        self.ground = scratch / "verbcheck"
-        self.student_trace = self.ground / "student.jsonl"
+        self._ground = scratch / "verbcheck"
         self.reference_trace = scratch / "reference.jsonl"
         for guest in self.lab.guests:
             guest.check([*SHELL, SET_UP])
@@ -87,11 +95,13 @@ class Sandbox:
             guest.check([*SHELL, "true"])
 
     def _confined(self, argv: Argv, hide: bool = True) -> Argv:
-        return ["/kit/confine", str(self._uid), *(self._hidden if hide else []), "--", *argv]
+        return ["/kit/confine", str(self._uid), f"/lab/{self._ground.name}",
+                *(self._hidden if hide else []), "--", *argv]
 
     def build(self, submission: Submission) -> Result:
         """In the guest, because `#include` and `.incbin` read whatever the compiler can."""
         name = submission.exercise.lesson
+        self.sweep()
         (self.lab.scratch / "source").write_bytes(submission.source)
         compiler = ["cc", *kit.FLAGS, "-Werror=implicit-function-declaration", "-iquote", "/kit",
                     "-iquote", "/kit/common", "-o", name, f"{name}.c", "/kit/common.o", "-libverbs"]
@@ -118,16 +128,21 @@ class Sandbox:
     def is_littered(self) -> bool:
         """Whether the common ground holds more than verbcheck's few files, of limited size."""
         try:
-            with os.scandir(self.ground) as entries:
+            with os.scandir(self._ground) as entries:
                 return any(count >= 8 or entry.is_dir(follow_symlinks=False)
                            for count, entry in enumerate(entries))
         except OSError:
             return True
 
     def sweep(self) -> None:
-        """Call it only while none of a student's code runs."""
-        system.output(["chmod", "-R", "u+rwx", self.ground])
-        system.output(["find", self.ground, "-mindepth", "1", "-delete"])
-        self.ground.chmod(0o1777)
+        """Call it only while none of a student's code runs. The common ground is replaced, not
+        emptied, because a guest would remember a mode that a program had given it."""
+        system.output(["chmod", "-R", "u+rwx", self._ground])
+        system.output(["rm", "-rf", self._ground])
+        self._ground = self.lab.scratch / f"ground-{next(self._runs)}"
+        self._ground.mkdir()
+        self._ground.chmod(0o777)
+        with contextlib.suppress(OSError):  # in a container, root may have no other user to give
+            os.chown(self._ground, self._uid, -1)
         self.reference_trace.write_bytes(b"")
         self.reference_trace.chmod(0o666)

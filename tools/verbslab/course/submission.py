@@ -1,6 +1,7 @@
 """The exercise folder as a stored format. docs/exercises.md describes it."""
 import codecs
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def _for_compiler(data: bytes) -> bytes:
 
 def read(folder: Path, exercise: Broken | None = None) -> Submission:
     """`exercise` overrules the folder's own word."""
-    if not folder.is_dir():
+    if not os.path.isdir(folder):
         raise Rejected("it is not a folder", "Name the exercise's folder. Unpack an archive first.")
     exercise = exercise or _named_exercise(folder)
     name = f"{exercise.lesson}.c"

@@ -29,6 +29,11 @@ class Trial:
     messages: int | None = None  #: when chosen here, and so far more than any queue should hold
 
     @property
+    def patience(self) -> int:
+        """With loss, the handshake's TCP may have to try several times, seconds apart."""
+        return 2 * PATIENCE if self.loss else PATIENCE
+
+    @property
     def other_role(self) -> str:
         return ROLES[1 - ROLES.index(self.role)]
 

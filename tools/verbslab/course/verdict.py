@@ -13,7 +13,8 @@ from .trials import Trial
 
 HINTS = "README.md has hints."
 #: What a lesson and verbcheck say in a run that goes well.
-ROUTINE = re.compile(r"waiting for a client|both sides use|both use|verbcheck: note")
+ROUTINE = re.compile(r"(?m)^.*(waiting for a client|; retrying|both (sides )?use).*"
+                     r"|^verbcheck: (note|summary):.*(\n  .*)*")
 #: The lines under a finding. At the reference they point into a file that the student has not got.
 PLACES = re.compile(r"(?m)^ +(call:|earlier:|from|lesson:) .*")
 
@@ -38,8 +39,7 @@ def of_build(result: Result) -> Fault | None:
 
 
 def _complaints(result: Result) -> str:
-    said = result.stderr.split("verbcheck: summary:")[0]
-    return "\n".join(line for line in said.splitlines() if not ROUTINE.search(line))
+    return ROUTINE.sub("", result.stderr)
 
 
 def _first_complaint(result: Result, lesson: str) -> str:
@@ -51,7 +51,7 @@ def _ending(outcome: Outcome, lesson: str) -> tuple[str, str] | None:
     """What went wrong in plain sight. The order puts causes before their effects."""
     own, peer = outcome.student.result, outcome.reference.result
     if outcome.stopped_for:
-        return outcome.stopped_for, "Look for a loop that never ends, a sleep, or debugging output."
+        return outcome.stopped_for
     if findings := outcome.student.trace.findings:
         return f"verbcheck found {findings[0]}", f"Start at the call that verbcheck names. {HINTS}"
     if not own.timed_out and own.status - 128 in set(signal.Signals):
@@ -60,14 +60,14 @@ def _ending(outcome: Outcome, lesson: str) -> tuple[str, str] | None:
     if findings := outcome.reference.trace.findings:
         return (f"at the reference, verbcheck found {findings[0]}",
                 f"The reference is correct, so look at what your side gave it. {HINTS}")
-    if not own.timed_out and own.status != 0:
+    if own.timed_out:
+        return "it hung, and was stopped", f"Look for a loop or a wait that never ends. {HINTS}"
+    if own.status != 0:
         return (f"it exited with status {own.status}{_first_complaint(own, lesson)}",
                 f"Start from its first error. {HINTS}")
     if not peer.timed_out and peer.status != 0:
         return (f"the reference failed{_first_complaint(peer, lesson)}",
                 f"The reference is correct, so look at what your side sent it. {HINTS}")
-    if own.timed_out:
-        return "it hung, and was stopped", "Look for a loop or a wait that never ends."
     if peer.timed_out:
         return ("it exited with status 0 before the reference had finished a transfer with it",
                 "The reference decides whether a run passed. Keep the program's exchange with it.")
