@@ -20,7 +20,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MIB = 1 << 20, CANNOT_CONFINE = 126 };
+#define MIB ((rlim_t)1 << 20)
+enum { CANNOT_CONFINE = 126 };
 
 static volatile sig_atomic_t first_process;
 
