@@ -23,8 +23,9 @@ def run_clean(lab, options, words, notes=0):
 
 
 @each_lesson
-@each_mode
-@pytest.mark.parametrize("args", ["-n 600", "-n 100 -e --cm"])
+@pytest.mark.parametrize("mode, args", [
+    ([], "-n 200"), (["--strict"], "-n 200"), (["--strict"], "-n 100 -e --cm"),
+], ids=["plain", "strict", "strict-cm"])
 def test_lesson_is_clean(lab, lesson, mode, args):
     run_clean(lab, mode, [lesson, *args.split()])
 

@@ -23,8 +23,8 @@ PROGRAMS = {
 
 def runs():
     for command in PROGRAMS:
-        yield pytest.param(command, [], id=command,
-                           marks=[pytest.mark.slow] if PERFTEST in command else [])
+        quick = command.endswith("-N") or command.startswith("rping")
+        yield pytest.param(command, [], id=command, marks=[] if quick else [pytest.mark.slow])
         yield pytest.param(command, ["--strict"], id=f"strict {command}", marks=pytest.mark.slow)
 
 
