@@ -69,9 +69,12 @@ static bool drain(struct connection *c, uint64_t patience)
     while (!c->waiter.books_closed && anything_owed(&c->ledger)) {
         struct ibv_wc wc[BATCH];
         int count = ibv_poll_cq(c->cq, BATCH, wc);
-        for (int i = 0; i < count; i++)
-            if (!ledger_retire(&c->ledger, &wc[i]))
+        for (int i = 0; i < count; i++) {
+            if (!ledger_retire(&c->ledger, &wc[i])) {
+                c->waiter.books_closed = true;
                 return explain_from_events(c);
+            }
+        }
         if (count > 0)
             continue;
         if (count < 0 || now() > deadline)
