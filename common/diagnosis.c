@@ -89,6 +89,24 @@ bool explain_failed_completion(struct connection *c, const struct ibv_wc *wc)
     return false;
 }
 
+/* A request of ours that the peer's device refuses fails both QPs. The peer's word of
+ * that can overtake our own completion, which tells more. So give that a moment. */
+static bool explain_peer_failure(struct connection *c, const char *waiting_for)
+{
+    for (int pauses = 0; pauses < 200 && ledger_expects_send(&c->ledger) && !interrupted();) {
+        struct ibv_wc wc;
+        if (ibv_poll_cq(c->cq, 1, &wc) != 1) {
+            pause_for(MILLISECOND);
+            pauses++;
+        } else if (!ledger_retire(&c->ledger, &wc)) {
+            break;
+        } else if (wc.status != IBV_WC_SUCCESS) {
+            return explain_failed_completion(c, &wc);
+        }
+    }
+    return peer_report(&c->peer, waiting_for);
+}
+
 bool explain_silence(struct connection *c, const char *waiting_for)
 {
     /* A completion is in the CQ, and even a moment later no event has come for it. */
@@ -102,6 +120,6 @@ bool explain_silence(struct connection *c, const char *waiting_for)
                         wr_name(wc.wr_id), wr_number(wc.wr_id));
     }
     if (peer_lost(&c->peer) && !interrupted())
-        return peer_report(&c->peer, waiting_for);
+        return explain_peer_failure(c, waiting_for);
     return gave_up(c->options.timeout, waiting_for);
 }
