@@ -71,7 +71,10 @@ class Guest(Host):
                            f"  Try `verbslab doctor`, or delete {paths.cache()} to start afresh.")
 
     def last_words(self) -> str:
-        lines = self._console.read_text(errors="replace").strip().splitlines()[-25:]
+        lines = self._console.read_text(errors="replace").strip().splitlines()
+        # A kernel's crash report gives the cause first.
+        crash = next((at for at, line in enumerate(lines) if "] BUG: " in line), None)
+        lines = lines[-25:] if crash is None else lines[crash:crash + 40]
         return "\n    ".join(["Its console says:", *lines]) if lines else "Its console is empty."
 
     def start(self, argv: Argv, *, env: Mapping[str, str] | None = None, sink: Sink | None = None,
