@@ -12,7 +12,7 @@
 
 #define SPIN_TIME (1 * MILLISECOND)
 #define HEARTBEAT (50 * MILLISECOND)
-enum { POLLS_PER_LOOK = 256, MAX_PENALTY = 256 };
+enum { FEWEST_POLLS = 32, MOST_POLLS = 1024, MAX_PENALTY = 256 };
 
 /* The target of a READ or WRITE sees no completions, so it cannot tell a busy peer
  * from a stuck one. Tell it now and then that we are getting on. We need its answer
@@ -77,9 +77,10 @@ static int spin(struct connection *c, struct ibv_wc *wc, int max)
         return 0;
     }
     uint64_t end = 0;
-    for (;;) {
+    /* Yield early once, in case the peer shares our core, and then less and less often. */
+    for (int polls = FEWEST_POLLS;; polls = MIN(4 * polls, MOST_POLLS)) {
         /* A poll only reads memory. Keep the clock and system calls out of this loop. */
-        for (int i = 0; i < POLLS_PER_LOOK; i++) {
+        for (int i = 0; i < polls; i++) {
             int count = completions_poll(c, wc, max);
             if (count != 0) {
                 w->penalty /= 2;
@@ -90,7 +91,7 @@ static int spin(struct connection *c, struct ibv_wc *wc, int max)
             end = now() + SPIN_TIME;
         else if (now() > end)
             break;
-        sched_yield(); /* whoever we wait for may need this very core */
+        sched_yield();
     }
     w->sleeps_due = w->penalty;
     w->penalty = MIN(2 * w->penalty + 1, MAX_PENALTY);
