@@ -129,6 +129,16 @@ static bool lend_buffers(struct read_loop *r)
     return true;
 }
 
+static bool check_adverts(const struct read_loop *r)
+{
+    for (uint32_t i = 0; i < r->adverts; i++)
+        if (be32toh(r->messages[i].advert.size) != r->c.run.size)
+            return fail("the peer advertised a buffer of %u bytes, not %u\n"
+                        "  Both sides must run read_loop.",
+                        be32toh(r->messages[i].advert.size), r->c.run.size);
+    return true;
+}
+
 static void describe_read(struct read_loop *r, struct ibv_send_wr *wr, struct ibv_sge *landing)
 {
     const struct advert *advert = &r->messages[r->posted++ % r->adverts].advert;
@@ -176,14 +186,8 @@ static bool take_data(struct read_loop *r)
 /* The server. */
 static bool read_buffers(struct read_loop *r)
 {
-    if (!await_messages(r, r->adverts, "the client's adverts"))
+    if (!await_messages(r, r->adverts, "the client's adverts") || !check_adverts(r))
         return false;
-    for (uint32_t i = 0; i < r->adverts; i++)
-        if (be32toh(r->messages[i].advert.size) != r->c.run.size)
-            return fail("the peer advertised a buffer of %u bytes, not %u\n"
-                        "  Both sides must run read_loop.",
-                        be32toh(r->messages[i].advert.size), r->c.run.size);
-
     r->window = (struct window){.size = r->depth};
     while (r->c.done < r->c.run.iters) {
         /* BUG: posts all the READs, however many are still in flight. */
