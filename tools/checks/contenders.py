@@ -90,8 +90,9 @@ def cases(path: Path, scale: int) -> list[Case]:
 
     def checked(lesson: str) -> Case:
         words = f"{lesson} {path.flags()} -n {3000 * scale} --json"
+        # Both sides are on one host, so they need not share facts through the lab's slow folder.
         return Case(f"verbcheck {lesson}", "us",
-                    Contender(f"verbcheck {words}", field("usec_per_iter")),
+                    Contender(f"env -u VERBCHECK_SHARE verbcheck {words}", field("usec_per_iter")),
                     Contender(words, field("usec_per_iter")), 1.3)
 
     return [round_trip("pingpong 64 B, two cores", 5000, (0, 1), "", 1.05),
