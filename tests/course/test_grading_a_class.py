@@ -7,6 +7,8 @@ import pytest
 from students import hand_in, lesson_of, program, verbslab
 from verbslab import catalog, paths
 
+pytestmark = pytest.mark.slow
+
 NAME = "read_loop_past_end"
 GOOD = "Zoë van der Berg"
 LITTER = ["/tmp/left", "/var/tmp/left", "/dev/shm/left", "/ground/left", "/work/left"]

@@ -1,5 +1,4 @@
 """Runs the C unit tests and a short, seeded spell of fuzzing."""
-import re
 import subprocess
 
 import pytest
@@ -16,10 +15,12 @@ def test_units_and_properties(seed):
 
 def test_fuzzing(tmp_path):
     done = subprocess.run([BUILD / "tests/fuzz", "-seed=1", "-runs=300000", "-close_fd_mask=2",
-                           f"-dict={paths.SOURCE}/tests/fuzz/handshake.dict", "-print_funcs=99"],
+                           f"-dict={paths.SOURCE}/tests/fuzz/handshake.dict", tmp_path],
                           cwd=tmp_path, text=True, capture_output=True)
     assert done.returncode == 0, done.stderr[-3000:]
-    assert re.search(r"NEW_FUNC.* in hello_agree", done.stderr)  # it got past the parser
+    # It got past the parser: only the agreement can tell these inputs apart.
+    kept = [file.read_bytes() for file in tmp_path.iterdir()]
+    assert sum(data.startswith(b"verbslab\0\1pingpong\0") for data in kept) > 3
 
 
 @each_lesson

@@ -21,6 +21,7 @@ def test_broken_programs(lab, name):
     assert broken.failed_as_expected(result, "siw"), result
 
 
+@pytest.mark.slow
 def test_100000_notices_arrive_unchanged(lab):
     _, client = verified(lab, ["write_notify", "-n", 100000, "-s", 64, "--depth", 256])
     assert client["iters"] == 100000

@@ -82,7 +82,8 @@ def test_no_device(lab, lesson):
 
 @each_lesson
 def test_too_little_locked_memory(lab, lesson):
-    server = serve(lab, ["prlimit", "--memlock=262144", lesson, "-s", "64k", "-r", "16"], uid=1000)
+    server = serve(lab, ["prlimit", "--memlock=262144", "setpriv", "--reuid=1000", lesson,
+                         "-s", "64k", "-r", "16"])
     client = lab.client.run([lesson, lab.server.address])
     found = re.search(r"need (\d+) KiB of locked memory, and `ulimit -l` is 256 KiB",
                       server.wait().stderr)

@@ -43,7 +43,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def guarded(command: Callable[[], int]) -> int:
     """Turns errors and signals into a message and an exit status."""
-    for number in (signal.SIGTERM, signal.SIGHUP):  # clean up as after Ctrl-C
+    # SIGINT too, which a shell script's background jobs would otherwise ignore.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
         status = command()
