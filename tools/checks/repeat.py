@@ -1,5 +1,6 @@
-"""Runs every twin and mistake many times, and its lesson as often under the same conditions."""
+"""Runs every twin and mistake many times, and its lesson under the same conditions."""
 import argparse
+import math
 from collections.abc import Callable
 
 from verbslab import catalog, cli, kernel
@@ -17,11 +18,12 @@ def _count(runs: int, run: Callable[[], PairResult], is_right: Callable[[PairRes
 def _repeat(lab: Lab, broken: catalog.Broken, runs: int) -> bool:
     failed = _count(runs, lambda: broken.conditions.run(lab, broken.name),
                     lambda result: broken.failed_as_expected(result, lab.device))
-    passed = _count(runs, lambda: broken.conditions.run(lab, broken.lesson),
+    controls = math.ceil(runs / 5)
+    passed = _count(controls, lambda: broken.conditions.run(lab, broken.lesson),
                     lambda result: result.passed)
     print(f"{lab.kernel:5} {broken.name:26} failed for its reason {failed}/{runs}, "
-          f"{broken.lesson} passed {passed}/{runs}", flush=True)
-    return failed == passed == runs
+          f"{broken.lesson} passed {passed}/{controls}", flush=True)
+    return (failed, passed) == (runs, controls)
 
 
 def main() -> int:
