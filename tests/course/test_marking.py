@@ -2,7 +2,6 @@
 import contextlib
 import os
 import re
-import secrets
 import signal
 import sys
 import threading
@@ -26,7 +25,7 @@ def grader():
 @pytest.fixture
 def mark(grader, tmp_path):
     def hand_in_and_mark(name, change=lambda source: source):
-        found = grader.mark(hand_in(tmp_path / "work", name, change), secrets.randbelow(10**9))
+        found = grader.mark(hand_in(tmp_path / "work", name, change), seed=399387070)
         print(marks.as_text(found, sys.stdout))
         return found
     return hand_in_and_mark

@@ -51,7 +51,8 @@ def _as_in_the_task(broken: Broken, role: str, dice: random.Random) -> Trial:
 
 def _unforeseen(broken: Broken, role: str, dice: random.Random) -> Trial:
     messages = FEWEST_MESSAGES + dice.randrange(40)
-    options = {"-n": messages, "-s": dice.randrange(16, 6000), "-r": dice.randint(3, 6)}
+    # -r is above --depth, so that read_loop's number of adverts does not hang on the depth.
+    options = {"-n": messages, "-s": dice.randrange(16, 6000), "-r": dice.randint(4, 7)}
     lesson = catalog.lesson_file(broken.lesson).read_text()
     if "HAS_DEPTH" in lesson:
         options["--depth"] = dice.randint(2, 3)
