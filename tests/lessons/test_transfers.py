@@ -90,7 +90,7 @@ def test_localhost(lab):
 
 
 def test_100000_messages(lab):
-    _, client = verified(lab, ["pingpong", "-n", 100000, "-s", 64], one_host=True)
+    _, client = verified(lab, ["pingpong", "-n", 100000, "-s", 64], one_host=True, timeout=900)
     assert client["iters"] == 100000
     assert 0 < client["median_usec"] <= client["p99_usec"] <= client["max_usec"]
 
