@@ -12,7 +12,7 @@
 
 #define SPIN_TIME (1 * MILLISECOND)
 #define HEARTBEAT (50 * MILLISECOND)
-enum { FEWEST_POLLS = 32, MOST_POLLS = 1024, MAX_PENALTY = 256 };
+enum { FEWEST_POLLS = 16, MOST_POLLS = 2048, MAX_PENALTY = 256 };
 
 /* The target of a READ or WRITE sees no completions, so it cannot tell a busy peer
  * from a stuck one. Tell it now and then that we are getting on. We need its answer
@@ -31,7 +31,7 @@ static void heartbeat(struct connection *c)
     if (signs != w->signs_of_life || w->next_heartbeat == 0)
         w->last_sign = time;
     w->signs_of_life = signs;
-    w->silence = time - w->last_sign;
+    w->peer_is_silent = time - w->last_sign > c->options.timeout;
     w->next_heartbeat = time + MAX(HEARTBEAT, MIN(c->options.timeout / 10, SECOND));
     if (time > c->started + SECOND)
         status_line("%" PRIu64 " of %" PRIu64 " %s (%" PRIu64 "%%)", c->done, c->run.iters,
@@ -49,6 +49,11 @@ bool completion_check(struct connection *c, const struct ibv_wc *wc)
 
 int completions_poll(struct connection *c, struct ibv_wc *wc, int max)
 {
+    /* For the previous poll's completions. By now the caller has answered them, so
+     * nobody is kept waiting while we read the clock. */
+    if (c->waiter.progressed)
+        heartbeat(c);
+
     /* Only the first `count` entries were written. The rest hold what they held before. */
     int count = ibv_poll_cq(c->cq, max, wc);
     if (count < 0) {
@@ -62,13 +67,18 @@ int completions_poll(struct connection *c, struct ibv_wc *wc, int max)
             return -1;
         }
     }
-    if (count > 0)
-        heartbeat(c);
+    c->waiter.progressed = count > 0;
     return count;
 }
 
-/* Spinning sees a completion soonest, but only pays if one comes soon. When a spin
- * comes to nothing, the next waits go straight to sleep: twice as many each time. */
+/* Spinning sees a completion soonest, but it keeps the core from whoever is to make
+ * that completion: the peer, if it shares our core, or a software device. So a spin
+ * yields the core now and then, and in the end gives up. Both adapt:
+ *
+ * - A completion that is there right after the first yield was probably waiting for it,
+ *   so the next spin yields much sooner. After any other it yields a little later.
+ * - When a spin comes to nothing, the next waits go straight to sleep: twice as many
+ *   each time. */
 static int spin(struct connection *c, struct ibv_wc *wc, int max)
 {
     struct waiter *w = &c->waiter;
@@ -76,22 +86,25 @@ static int spin(struct connection *c, struct ibv_wc *wc, int max)
         w->sleeps_due--;
         return 0;
     }
-    uint64_t end = 0;
-    /* Yield early once, in case the peer shares our core, and then less and less often. */
-    for (int polls = FEWEST_POLLS;; polls = MIN(4 * polls, MOST_POLLS)) {
+    uint32_t first = w->polls_before_yield ? w->polls_before_yield : MOST_POLLS, polls = first;
+    for (uint64_t yields = 0, end = 0;; yields++) {
         /* A poll only reads memory. Keep the clock and system calls out of this loop. */
-        for (int i = 0; i < polls; i++) {
+        for (uint32_t i = 0; i < polls; i++) {
             int count = completions_poll(c, wc, max);
             if (count != 0) {
+                bool yield_paid = yields == 1 && i == 0;
+                w->polls_before_yield =
+                    yield_paid ? MAX(first / 2, FEWEST_POLLS) : MIN(first + first / 16, MOST_POLLS);
                 w->penalty /= 2;
                 return count;
             }
         }
-        if (end == 0)
+        if (yields == 0)
             end = now() + SPIN_TIME;
         else if (now() > end)
             break;
         sched_yield();
+        polls = MIN(4 * polls, MOST_POLLS);
     }
     w->sleeps_due = w->penalty;
     w->penalty = MIN(2 * w->penalty + 1, MAX_PENALTY);
@@ -133,7 +146,7 @@ bool completions_sleep(struct connection *c, const char *waiting_for)
 
 int completions_wait(struct connection *c, struct ibv_wc *wc, int max, const char *waiting_for)
 {
-    if (interrupted() || c->waiter.silence > c->options.timeout) {
+    if (interrupted() || c->waiter.peer_is_silent) {
         gave_up(c->options.timeout, interrupted() ? waiting_for : "a sign of life from the peer");
         return -1;
     }

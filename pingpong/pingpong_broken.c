@@ -130,15 +130,19 @@ static bool wait_for(struct pingpong *p, uint64_t sent, uint64_t received)
 static bool play(struct pingpong *p)
 {
     uint64_t rounds = p->c.run.iters;
-    latency_lap(&p->round_trips);
     if (p->c.is_server && !wait_for(p, 0, 1))
         return false;
     for (uint64_t round = 1; round <= rounds; round++) {
+        if (!post_send(p, round))
+            return false;
+        /* From one send to the next is a round trip. Read the clock while the message
+         * travels: whatever we do before the post, the peer has to wait for. */
+        latency_lap(&p->round_trips);
+
         /* The client waits for this round's pong, the server for the next round's ping. */
         uint64_t awaited = p->c.is_server && round < rounds ? round + 1 : round;
-        if (!post_send(p, round) || !wait_for(p, round, awaited))
+        if (!wait_for(p, round, awaited))
             return false;
-        latency_lap(&p->round_trips);
         p->c.done = round;
     }
     return true;
@@ -185,6 +189,8 @@ int main(int argc, char **argv)
     free(p.buffers);
     connection_close(&p.c);
 
+    if (p.c.done == 1) /* no second send, so no lap */
+        latency_add(&p.round_trips, p.c.elapsed);
     struct figure figures[] = {
         {"median_usec", "round trip: median", latency_percentile(&p.round_trips, 50), "us"},
         {"p99_usec", "99th percentile", latency_percentile(&p.round_trips, 99), "us"},
