@@ -8,8 +8,8 @@
  *          |--- advert: rkey, addr, size --->|  with no pause between them
  *          |<------------ READ 1 ------------|  \  at most `depth`
  *          |<------------ READ 2 ------------|  /  in flight
- *          |------------- data 1 ----------->|  check it; now there is room
- *          |<------------ READ 3 ------------|  ... round and round the buffers
+ *          |------------- data 1 ----------->|  now there is room
+ *          |<------------ READ 3 ------------|  check data 1, and so on
  *          |<------------ receipt -----------|
  *
  * Two limits have one value here, but they guard different things. The QP attribute
@@ -25,7 +25,6 @@
 #include "../common/memory.h"
 #include "../common/payload.h"
 #include "../common/report.h"
-#include "../common/window.h"
 
 static const struct lesson lesson = {
     .name = "read_loop",
@@ -56,10 +55,9 @@ struct read_loop {
     uint32_t depth, adverts;
     union message *messages; /* the adverts, then the receipt */
     struct ibv_mr *messages_mr;
-    struct buffer *buffers; /* client: one for each advert; server: one for each READ in flight */
+    struct buffer *buffers; /* client: one for each advert; server: where READs land, in turn */
     uint32_t buffer_count;
-    struct window window; /* the server's READs in flight, and which buffers they land in */
-    uint64_t posted, most_in_flight;
+    uint64_t posted, in_flight, most_in_flight; /* READs */
 };
 
 static struct ibv_sge message_at(const struct read_loop *r, uint32_t index)
@@ -137,9 +135,10 @@ static bool check_adverts(const struct read_loop *r)
 
 static void describe_read(struct read_loop *r, struct ibv_send_wr *wr, struct ibv_sge *landing)
 {
-    const struct advert *advert = &r->messages[r->posted++ % r->adverts].advert;
-    uint32_t slot = window_take(&r->window);
-    r->most_in_flight = MAX(r->most_in_flight, r->window.used);
+    const struct advert *advert = &r->messages[r->posted % r->adverts].advert;
+    uint32_t slot = r->posted++ % r->buffer_count;
+    r->in_flight++;
+    r->most_in_flight = MAX(r->most_in_flight, r->in_flight);
     struct buffer *b = &r->buffers[slot];
     *landing = (struct ibv_sge){(uintptr_t)b->data, r->c.run.size, b->mr->lkey};
     *wr = (struct ibv_send_wr){
@@ -171,31 +170,38 @@ static bool post_reads(struct read_loop *r, uint64_t count)
     return true;
 }
 
-/* READs complete in the order of posting, so a completion is for the oldest in flight. */
+/* Fill the window, and no more: a READ's place in the send queue is sure to be free only
+ * once we poll its completion. Waiting for each in turn would leave the link idle. */
+static bool fill_window(struct read_loop *r)
+{
+    return post_reads(r, MIN(r->c.run.iters - r->posted, r->depth - r->in_flight));
+}
+
+/* READs complete in the order of posting, so the data to take is always the oldest. */
 static bool take_data(struct read_loop *r)
 {
     consume_slowly(&r->c);
-    const struct buffer *b = &r->buffers[window_release(&r->window)];
+    const struct buffer *b = &r->buffers[r->c.done % r->buffer_count];
     return payload_check(b->data, r->c.run.size, r->c.done++ % r->adverts + 1);
 }
 
 /* The server. */
 static bool read_buffers(struct read_loop *r)
 {
-    if (!await_messages(r, r->adverts, "the client's adverts") || !check_adverts(r))
+    if (!await_messages(r, r->adverts, "the client's adverts") || !check_adverts(r) ||
+        !fill_window(r))
         return false;
-    r->window = (struct window){.size = r->depth};
     while (r->c.done < r->c.run.iters) {
-        /* Fill the window, and no more. A READ's place in the send queue is sure to be free
-         * only once we poll its completion, and its buffer once we have used the data.
-         * Waiting for each in turn would be safe too, but would leave the link idle. */
-        if (!post_reads(r, MIN(r->c.run.iters - r->posted, window_room(&r->window))))
-            return false;
-
         /* Only a completion says that a READ is done. No amount of time does. */
         struct ibv_wc wc[BATCH];
         int count = completions_wait(&r->c, wc, BATCH, "a READ to complete");
         if (count < 0)
+            return false;
+        r->in_flight -= count;
+
+        /* Post before using the data, so that the device works while we do. That is safe
+         * only with two windows of buffers: up to one is filling, and one is unread. */
+        if (!fill_window(r))
             return false;
         for (int i = 0; i < count; i++)
             if (!take_data(r))
@@ -221,7 +227,10 @@ static uint32_t agree_on_depth(const struct connection *c)
 static bool register_memory(struct read_loop *r)
 {
     size_t bytes = (r->adverts + 1) * sizeof *r->messages;
-    uint32_t count = r->c.is_server ? r->depth : r->adverts;
+    /* Never as many landing buffers as adverts, or each would get the same data every
+     * time, and a READ that brought nothing would pass the check. */
+    uint32_t landings = 2 * r->depth + (r->adverts == 2 * r->depth);
+    uint32_t count = r->c.is_server ? landings : r->adverts;
     if (!(r->messages = memory_alloc(bytes)) ||
         !(r->buffers = memory_alloc(count * sizeof *r->buffers)))
         return false;
@@ -246,9 +255,7 @@ static bool prepare(struct read_loop *r)
     r->depth = agree_on_depth(&r->c);
     if (r->depth == 0)
         return fail("one of the devices cannot do RDMA READ\n  Choose another with -d.");
-    /* More adverts than landing buffers, so that no buffer gets the same data twice
-     * running. Otherwise a READ that brought nothing would pass the check. */
-    r->adverts = MAX(r->c.run.rx_depth, r->depth + 1);
+    r->adverts = MAX(r->c.run.rx_depth, r->depth + 1); /* more than a window's worth */
 
     struct queue_plan server = {
         .send_queue = r->depth,

@@ -30,7 +30,7 @@ def test_a_twin_needs_no_flag_and_no_second_host(lab, lesson):
 @pytest.mark.parametrize("command", [
     "pingpong_broken -r 10 -n 10",
     "read_loop_broken -n 16",
-    "read_loop_past_end --depth 1 -n 30",
+    "read_loop_past_end -n 1",
     "write_notify_broken -n 16",
     "write_notify_early_reuse --depth 1 -n 30",
     "write_notify_cq_overrun --depth 2 -n 30",

@@ -87,7 +87,8 @@ def test_too_little_locked_memory(lab, lesson):
     client = lab.client.run([lesson, lab.server.address])
     found = re.search(r"need (\d+) KiB of locked memory, and `ulimit -l` is 256 KiB",
                       server.wait().stderr)
-    assert found and 16 * 64 <= int(found[1]) < 18 * 64, server.wait()
+    buffers = 32 if lesson == "read_loop" else 16  # two windows
+    assert found and buffers * 64 <= int(found[1]) < (buffers + 2) * 64, server.wait()
     assert (server.wait().status, client.status) == (1, 1)
     assert "locked memory" in client.stderr
 
