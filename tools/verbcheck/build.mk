@@ -12,7 +12,7 @@ verbcheck-cases: $(addprefix $(BUILD)/tests/verbcheck/,cases cases-O0 cases-stri
 
 $(BUILD)/obj/verbcheck/%.o: tools/verbcheck/%.c $(VERBCHECK_HEADERS) $(BUILD)/settings
 	@mkdir -p $(@D)
-	$(call SHOW,compile) $(VERBCHECK_CC) -fPIC -fvisibility=hidden -c -o $@ $<
+	$(call SHOW,compile) $(VERBCHECK_CC) -fPIC -fno-plt -fvisibility=hidden -c -o $@ $<
 
 $(BUILD)/bin/verbcheck: $(VERBCHECK_LAUNCHER:tools/%.c=$(BUILD)/obj/%.o)
 	@mkdir -p $(@D)

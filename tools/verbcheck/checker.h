@@ -64,11 +64,21 @@ void check_room(const struct request *request);
 
 /* buffers.c: local buffers. */
 void buffers_posted(struct request *request);
-void buffers_completed(struct qp *qp, struct request *request);
 void buffers_released(struct request *request);
 void buffers_deregistered(struct request *request, const struct region *region);
 void explain_first_flush(const struct request *request);
 void explain_local_failure(const struct request *request, enum ibv_wc_status status);
+
+/* overlap.c: the bytes on which outstanding requests land. */
+void overlap_claim(struct span *span);
+void overlap_unclaim(struct span *span);
+bool overlap_possible(const struct request *request); /* one lands on it, or did lately */
+bool overlap_between(const struct request *one, const struct request *other);
+
+/* changed.c: sources that change while they are outstanding. */
+void changed_posted(struct request *request, const struct ibv_send_wr *wr);
+void changed_accepted(struct request *request);
+void changed_completed(struct qp *qp, struct request *request);
 
 /* peer.c: finding the other end, and comparing the two. */
 void peer_publish(struct qp *qp);

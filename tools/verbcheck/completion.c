@@ -142,7 +142,7 @@ static unsigned retire(struct qp *qp, struct request *request, bool succeeded)
 
         next = each->next;
         if (succeeded)
-            buffers_completed(qp, each);
+            changed_completed(qp, each);
         ledger_remove(each);
         queue->retired++;
         if (last)

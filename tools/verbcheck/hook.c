@@ -17,6 +17,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local struct {
     int depth;
     int saved_errno;
+    int *errno_address; /* `errno` is a call into libc, and a spinning program pays for each */
     int cancel_state;
 } thread __attribute__((tls_model("initial-exec")));
 
@@ -37,19 +38,26 @@ __attribute__((no_sanitize("address"))) static void *return_address_above(void *
 }
 
 /* A thread cancelled in the middle of a report would take the lock with it. */
-void enter_unprompted(void)
+static inline void take_lock(void)
 {
-    thread.saved_errno = errno;
+    if (!thread.errno_address)
+        thread.errno_address = &errno;
+    thread.saved_errno = *thread.errno_address;
     if (thread.depth++ == 0) {
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &thread.cancel_state);
         pthread_mutex_lock(&lock);
     }
+}
+
+void enter_unprompted(void)
+{
+    take_lock();
     current_call = (struct origin){0};
 }
 
 void enter(const char *verb, void *pc, void *frame)
 {
-    enter_unprompted();
+    take_lock();
     current_call = (struct origin){verb, pc, return_address_above(frame)};
 }
 
@@ -60,7 +68,7 @@ void leave(void)
         pthread_setcancelstate(thread.cancel_state, NULL);
     }
     thread.depth--;
-    errno = thread.saved_errno;
+    *thread.errno_address = thread.saved_errno;
 }
 
 void keep_errno(void)

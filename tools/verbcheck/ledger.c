@@ -22,18 +22,17 @@ struct request *request_new(struct queue *queue, int opcode, uint64_t wr_id,
         count = 0;
     }
 
-    struct request *request = allocate(sizeof *request + count * sizeof(struct span));
-    request->queue = queue;
-    request->origin = current_call;
-    request->id = ++last_request_id;
-    request->wr_id = wr_id;
-    request->opcode = opcode;
-    request->signaled = true;
-    request->blamed = too_many;
-    request->span_count = count;
+    struct request *request = allocate_unset(sizeof *request + count * sizeof(struct span));
+    *request = (struct request){.queue = queue,
+                                .origin = current_call,
+                                .id = ++last_request_id,
+                                .wr_id = wr_id,
+                                .opcode = opcode,
+                                .signaled = true,
+                                .blamed = too_many,
+                                .span_count = count};
     for (int i = 0; i < count; i++) {
-        request->spans[i].sge = sges[i];
-        request->spans[i].owner = request;
+        request->spans[i] = (struct span){.sge = sges[i], .owner = request};
         request->bytes += sges[i].length;
     }
     return request;

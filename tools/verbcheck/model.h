@@ -39,7 +39,7 @@ struct span {
     struct region *region; /* NULL unless the bytes lie in a live region */
     char *host;            /* NULL unless the CPU may read them too */
     struct request *owner;
-    bool claimed; /* entered in the tree of bytes that the device will write */
+    struct claim *claim; /* on bytes that the device will write; see overlap.c */
 };
 
 /* A work request, from its post until the program polls a completion that covers it. */
@@ -50,7 +50,7 @@ struct request {
     uint64_t id, wr_id, bytes, hash, remote_addr;
     uint32_t rkey;
     int opcode;
-    bool signaled, inlined, hashed;
+    bool signaled, inlined, hashed, hash_due;
     bool blamed;    /* a finding already explains why it will fail */
     bool landed_on; /* a receive of its QP shares bytes with its source */
     int span_count;
@@ -62,6 +62,7 @@ struct queue {
     struct request *head, *tail;
     uint32_t count, signaled, capacity, max_sge;
     uint64_t retired;
+    uint64_t last_fence; /* the id of the latest request with IBV_SEND_FENCE */
     struct device *device;
     struct ibv_pd *pd;
     struct qp *qp; /* NULL in an SRQ */

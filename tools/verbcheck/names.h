@@ -20,4 +20,8 @@ int mtu_bytes(int mtu);
 #define REQUEST_FORMAT "%s wr_id %" PRIu64
 #define REQUEST_ARGS(request) opcode_name((request)->opcode), (request)->wr_id
 
+/* One of its buffers: "64 bytes at 0x1000". */
+#define SPAN_FORMAT "%u bytes at 0x%" PRIx64
+#define SPAN_ARGS(span) (span)->sge.length, (span)->sge.addr
+
 #endif

@@ -2,25 +2,26 @@
 #define _GNU_SOURCE
 #include "checker.h"
 
-static int poll_checked(struct cq *cq, int wanted, struct ibv_wc *wc)
+static int poll_plainly(struct cq *cq, int wanted, struct ibv_wc *wc)
 {
-    /* Another thread is between ibv_start_poll and ibv_end_poll. It has the provider's lock, and
-     * needs the checker's to get out. */
-    while (cq->open_batches)
-        nap_unlocked(10);
-    if (strict_feigns_empty(cq)) {
-        wakeup_polled(cq, false);
-        return 0;
-    }
+    int count = cq->device->real.poll_cq(cq->ibv, wanted, wc);
 
-    int count = settings.strict ? strict_poll(cq, wanted, wc)
-                                : cq->device->real.poll_cq(cq->ibv, wanted, wc);
     wakeup_polled(cq, count < wanted);
-    for (int i = 0; i < count; i++) {
-        bool receive = completion_polled(cq, &wc[i]);
+    for (int i = 0; i < count; i++)
+        completion_polled(cq, &wc[i]);
+    return count;
+}
 
-        strict_poison_failed(&wc[i], receive);
-    }
+static int poll_strictly(struct cq *cq, int wanted, struct ibv_wc *wc)
+{
+    bool feigned = strict_feigns_empty(cq);
+    int count = feigned ? 0 : strict_poll(cq, wanted, wc);
+
+    wakeup_polled(cq, !feigned && count < wanted);
+    for (int i = 0; i < count; i++)
+        strict_poison_failed(&wc[i], completion_polled(cq, &wc[i]));
+    if (count >= 0)
+        strict_poison_unfilled(wc + count, wanted - count);
     return count;
 }
 
@@ -36,9 +37,12 @@ int hook_poll_cq(struct ibv_cq *ibv, int wanted, struct ibv_wc *wc)
         return device->real.poll_cq(ibv, wanted, wc);
     }
 
-    int count = poll_checked(cq, wanted, wc);
-    if (count >= 0)
-        strict_poison_unfilled(wc + count, wanted - count);
+    /* Another thread is between ibv_start_poll and ibv_end_poll. It has the provider's lock, and
+     * needs the checker's to get out. */
+    while (cq->open_batches)
+        nap_unlocked(10);
+
+    int count = settings.strict ? poll_strictly(cq, wanted, wc) : poll_plainly(cq, wanted, wc);
     leave();
     return count;
 }

@@ -61,6 +61,7 @@ struct request *admit_send(struct qp *qp, const struct ibv_send_wr *wr)
                                     "is %u",
                      REQUEST_ARGS(request), request->bytes, qp->number, qp->max_inline);
     buffers_posted(request);
+    changed_posted(request, wr);
     if (qp->state < IBV_QPS_RTS && !qp->device->iwarp)
         return request;
     if (!qp->peer.wanted && qp->ibv->qp_type != IBV_QPT_UD) {
@@ -103,6 +104,7 @@ void settle_posts(struct request *first, size_t accepted, int result, uint64_t t
     for (struct request *request = first, *next; request; request = next, index++) {
         next = request->next;
         if (index < accepted) {
+            changed_accepted(request);
             later_signaled -= request->signaled;
             trace_post(request, 0, time, --later, later_signaled);
             continue;

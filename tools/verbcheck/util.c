@@ -9,15 +9,23 @@
 
 #define ODD_MULTIPLIER 0x9e3779b97f4a7c15ULL /* 2^64 over the golden ratio */
 
-void *allocate(size_t size)
+static void *or_abort(void *memory, size_t size)
 {
-    void *memory = calloc(1, size ? size : 1);
-
     if (!memory) {
         fprintf(stderr, "verbcheck: out of memory (%zu bytes wanted)\n", size);
         abort();
     }
     return memory;
+}
+
+void *allocate(size_t size)
+{
+    return or_abort(calloc(1, size ? size : 1), size);
+}
+
+void *allocate_unset(size_t size)
+{
+    return or_abort(malloc(size ? size : 1), size);
 }
 
 /* The rotation brings the high bits, which a product never moves down, back into play. */

@@ -13,6 +13,9 @@
 /* Zeroed memory. Ends the program, with a message, when there is none. */
 __attribute__((returns_nonnull)) void *allocate(size_t size);
 
+/* The same, not zeroed. For each post: glibc's calloc takes a lock where its malloc takes none. */
+__attribute__((returns_nonnull)) void *allocate_unset(size_t size);
+
 /* Not cryptographic, but a change within one 8-byte word always changes the result. */
 uint64_t hash_bytes(uint64_t seed, const void *data, size_t size);
 

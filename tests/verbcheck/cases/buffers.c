@@ -61,6 +61,43 @@ CASE(polled_reply_landed_on_source, "warning: buffer-changed: .* is a receive's 
     expect_success(a.cq, 1); /* CALL */
 }
 
+/* Without the fence, the WRITE may read the bytes before the READ has brought them. */
+CASE(source_filled_by_read_unless_fenced, "error: buffer-changed: .*WRITE wr_id 2")
+{
+    unsigned flags = IBV_SEND_SIGNALED | (bad ? 0 : IBV_SEND_FENCE);
+
+    open_pair(DEFAULT);
+    b.buffer[0] = 1;
+
+    struct ibv_send_wr *write =
+        WR(RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 64), .send_flags = flags, .wr_id = 2);
+    POST(a, RDMA_READ, SGE(a, 0, 8), REMOTE(b, 0), .wr_id = 1, .next = write); /* EARLIER */
+    expect_success(a.cq, 1);                                                   /* CALL */
+    CHECK(bad || b.buffer[64] == 1);
+}
+
+/* Soft-RoCE may have done both requests by the time the post returns. */
+CASE(later_read_lands_on_source, "error: buffer-changed: .*WRITE wr_id 1")
+{
+    open_pair(DEFAULT);
+    b.buffer[0] = 1;
+
+    struct ibv_send_wr *read = WR(RDMA_READ, SGE(a, 8 - bad, 8), REMOTE(b, 0), SIGNALED);
+    POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 64), .wr_id = 1, .next = read); /* EARLIER */
+    expect_success(a.cq, 1);                                                    /* CALL */
+}
+
+CASE(source_unmapped_before_post, "error: bad-local-buffer: .*memory that has been unmapped")
+{
+    open_pair(DEFAULT);
+    a.buffer = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    a.mr = ibv_reg_mr(pd, a.buffer, 4096, 0);
+    if (bad)
+        munmap(a.buffer, 4096);
+    POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED); /* CALL */
+    expect_success(a.cq, 1);
+}
+
 CASE(source_unmapped, "error: buffer-changed: .* was unmapped")
 {
     open_pair(DEFAULT);
@@ -79,6 +116,22 @@ CASE(reads_overlap, "warning: buffer-overlap: READ wr_id 2 .* READ wr_id 1")
     POST(a, RDMA_READ, SGE(a, 64 - bad, 64), REMOTE(b, 0), SIGNALED, .wr_id = 2); /* CALL */
     expect_success(a.cq, 2);
     POST(a, RDMA_READ, SGE(a, 0, 128), REMOTE(b, 0), SIGNALED);
+}
+
+/* More buffers than the checker keeps parked, each used again whole, then shifted and longer. */
+CASE(reused_buffer_overlaps, "warning: buffer-overlap: READ wr_id 2 .* READ wr_id 1")
+{
+    open_pair(DEFAULT);
+    for (size_t i = 0; i < 300; i++) {
+        POST(a, RDMA_READ, SGE(a, i / 2 % 100 * 16 + i / 200, 16 + i / 200), REMOTE(b, 0),
+             SIGNALED);
+        expect_success(a.cq, 1);
+    }
+    POST(a, RDMA_READ, SGE(a, 0, 64), REMOTE(b, 0), SIGNALED);
+    expect_success(a.cq, 1);
+    POST(a, RDMA_READ, SGE(a, 0, 64), REMOTE(b, 0), SIGNALED, .wr_id = 1);        /* EARLIER */
+    POST(a, RDMA_READ, SGE(a, 64 - bad, 64), REMOTE(b, 0), SIGNALED, .wr_id = 2); /* CALL */
+    expect_success(a.cq, 2);
 }
 
 CASE(receives_overlap, "warning: buffer-overlap: RECV wr_id 2")
