@@ -11,8 +11,10 @@
 #include "diagnosis.h"
 
 #define SPIN_TIME (1 * MILLISECOND)
+#define LEAST_PATIENCE (1 * MICROSECOND)
+#define MOST_PATIENCE (SPIN_TIME / 2)
 #define HEARTBEAT (50 * MILLISECOND)
-enum { FEWEST_POLLS = 16, MOST_POLLS = 2048, MAX_PENALTY = 256 };
+enum { POLLS_IN_A_ROW = 128, MAX_PENALTY = 256 };
 
 /* The target of a READ or WRITE sees no completions, so it cannot tell a busy peer
  * from a stuck one. Tell it now and then that we are getting on. We need its answer
@@ -72,8 +74,8 @@ int completions_poll(struct connection *c, struct ibv_wc *wc, int max)
 }
 
 /* Spinning sees a completion soonest, but it keeps the core from whoever is to make
- * that completion: the peer, if it shares our core, or a software device. So a spin
- * yields the core now and then, and in the end gives up. Both adapt:
+ * that completion: the peer, if it shares our core, or a software device. So after a
+ * while a spin starts to yield the core, and in the end it gives up. Both adapt:
  *
  * - A completion that is there right after the first yield was probably waiting for it,
  *   so the next spin yields much sooner. After any other it yields a little later.
@@ -86,25 +88,23 @@ static int spin(struct connection *c, struct ibv_wc *wc, int max)
         w->sleeps_due--;
         return 0;
     }
-    uint32_t first = w->polls_before_yield ? w->polls_before_yield : MOST_POLLS, polls = first;
-    for (uint64_t yields = 0, end = 0;; yields++) {
+    uint64_t patience = w->patience ? w->patience : MOST_PATIENCE;
+    for (uint64_t start = now(), spun = 0, yields = 0; spun < SPIN_TIME; spun = now() - start) {
+        if (spun > patience) {
+            sched_yield();
+            yields++;
+        }
         /* A poll only reads memory. Keep the clock and system calls out of this loop. */
-        for (uint32_t i = 0; i < polls; i++) {
+        for (int i = 0; i < POLLS_IN_A_ROW; i++) {
             int count = completions_poll(c, wc, max);
             if (count != 0) {
                 bool yield_paid = yields == 1 && i == 0;
-                w->polls_before_yield =
-                    yield_paid ? MAX(first / 2, FEWEST_POLLS) : MIN(first + first / 16, MOST_POLLS);
+                w->patience = yield_paid ? MAX(patience / 2, LEAST_PATIENCE)
+                                         : MIN(patience + patience / 4, MOST_PATIENCE);
                 w->penalty /= 2;
                 return count;
             }
         }
-        if (yields == 0)
-            end = now() + SPIN_TIME;
-        else if (now() > end)
-            break;
-        sched_yield();
-        polls = MIN(4 * polls, MOST_POLLS);
     }
     w->sleeps_due = w->penalty;
     w->penalty = MIN(2 * w->penalty + 1, MAX_PENALTY);

@@ -33,7 +33,7 @@ struct waiter {
     bool books_closed; /* after a failure, the ledger no longer matches the CQ */
     bool progressed;   /* the last poll found something */
     bool peer_is_silent;
-    uint32_t polls_before_yield;  /* in the next spin; 0 before the first */
+    uint64_t patience; /* how long the next spin goes before it yields; 0 before the first */
     uint32_t sleeps_due, penalty; /* waits that skip the spin: now, and after the next vain one */
     uint64_t next_heartbeat;
     uint64_t signs_of_life, last_sign; /* the peer's: how many, and when */
