@@ -41,17 +41,18 @@ static void map_agrees_with_an_array(void **state)
     map_clear(&map);
 }
 
+/* hash_bulk() leaves what is under 128 bytes to hash_bytes(), so this covers both. */
 static void hash_sees_every_bit_of_every_length(void **state)
 {
-    unsigned char bytes[151] = {0};
+    unsigned char bytes[281] = {0};
 
     (void)state;
     for (size_t size = 1; size < sizeof bytes; size++) {
-        uint64_t hash = hash_bytes(0, bytes + 1, size);
+        uint64_t hash = hash_bulk(0, bytes + 1, size);
 
         for (size_t bit = 0; bit < 8 * size; bit++) {
             bytes[1 + bit / 8] = 1 << bit % 8;
-            assert_int_not_equal(hash_bytes(0, bytes + 1, size), hash);
+            assert_int_not_equal(hash_bulk(0, bytes + 1, size), hash);
             bytes[1 + bit / 8] = 0;
         }
     }
@@ -60,11 +61,11 @@ static void hash_sees_every_bit_of_every_length(void **state)
 /* A plain multiplicative hash lets the top bits of two words cancel out. */
 static void hash_sees_two_top_bits(void **state)
 {
-    uint64_t words[16] = {0}, hash = hash_bytes(0, words, sizeof words);
+    uint64_t plain[16] = {0}, flipped[16] = {1ULL << 63, 1ULL << 63};
 
     (void)state;
-    words[0] = words[1] = 1ULL << 63;
-    assert_int_not_equal(hash_bytes(0, words, sizeof words), hash);
+    assert_int_not_equal(hash_bytes(0, plain, sizeof plain), hash_bytes(0, flipped, sizeof plain));
+    assert_int_not_equal(hash_bulk(0, plain, sizeof plain), hash_bulk(0, flipped, sizeof plain));
 }
 
 static void text_is_cut_off(void **state)

@@ -29,7 +29,7 @@ static bool hash_source(const struct request *request, uint64_t *hash)
         if (span->host && !is_mapped(span))
             return false;
         if (span->host)
-            *hash = hash_bytes(*hash, span->host, span->sge.length);
+            *hash = hash_bulk(*hash, span->host, span->sge.length);
     }
     return true;
 }

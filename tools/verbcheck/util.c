@@ -1,6 +1,7 @@
 #define _GNU_SOURCE
 #include "util.h"
 
+#include <byteswap.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,13 +29,18 @@ void *allocate_unset(size_t size)
     return or_abort(malloc(size ? size : 1), size);
 }
 
-/* The rotation brings the high bits, which a product never moves down, back into play. */
-static inline uint64_t mix(uint64_t hash, const unsigned char *bytes)
+/* A product moves no bit down, so the callers bring the high bits back into play. */
+static inline uint64_t multiply(uint64_t hash, const unsigned char *bytes)
 {
     uint64_t word;
 
     memcpy(&word, bytes, sizeof word);
-    hash = (hash ^ word) * ODD_MULTIPLIER;
+    return (hash ^ word) * ODD_MULTIPLIER;
+}
+
+static inline uint64_t mix(uint64_t hash, const unsigned char *bytes)
+{
+    hash = multiply(hash, bytes);
     return hash << 29 | hash >> 35;
 }
 
@@ -44,15 +50,23 @@ uint64_t hash_bytes(uint64_t seed, const void *data, size_t size)
     unsigned char tail[8] = {0};
     uint64_t hash = seed + size;
 
-    /* Unrolled, because branches are what an emulated CPU is slowest at. */
-    for (; size >= 64; size -= 64, bytes += 64) {
-        hash = mix(mix(mix(mix(hash, bytes), bytes + 8), bytes + 16), bytes + 24);
-        hash = mix(mix(mix(mix(hash, bytes + 32), bytes + 40), bytes + 48), bytes + 56);
-    }
     for (; size >= 8; size -= 8, bytes += 8)
         hash = mix(hash, bytes);
     memcpy(tail, bytes, size);
     return mix(hash, tail);
+}
+
+/* An emulated CPU is slow at branches, and at the flags that a rotation sets and a swap does not. */
+uint64_t hash_bulk(uint64_t hash, const void *data, size_t size)
+{
+    const unsigned char *bytes = data;
+
+    for (; size >= 128; size -= 128, bytes += 128) {
+#pragma GCC unroll 16
+        for (size_t offset = 0; offset < 128; offset += 8)
+            hash = bswap_64(multiply(hash, bytes + offset));
+    }
+    return hash_bytes(hash, bytes, size);
 }
 
 bool write_all(int fd, const char *data, size_t size)

@@ -19,6 +19,10 @@ __attribute__((returns_nonnull)) void *allocate_unset(size_t size);
 /* Not cryptographic, but a change within one 8-byte word always changes the result. */
 uint64_t hash_bytes(uint64_t seed, const void *data, size_t size);
 
+/* As good, and faster on large buffers. Only hash_bytes() keeps its results from one release to
+ * the next, as --strict's seeds and the shared facts need. */
+uint64_t hash_bulk(uint64_t hash, const void *data, size_t size);
+
 bool write_all(int fd, const char *data, size_t size);
 
 /* Verbs carries addresses as integers. */
