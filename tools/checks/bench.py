@@ -4,11 +4,23 @@ import re
 import statistics
 
 from verbslab import cli, devices, kernel, local
-from verbslab.errors import UsageError
 from verbslab.lab import Lab
 from verbslab.pair import Hosts
 
+from . import paired, sampling
 from .contenders import Case, Path, cases
+
+LAB_PATH = Path("rxe0", 1, 1, 4096)
+
+
+def _row(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def _head(caption: str, *columns: str) -> None:
+    print(f"\n{caption}\n")
+    _row(*columns)
+    _row(*["---"] * len(columns))
 
 
 def _summary(figures: list[float]) -> str:
@@ -24,20 +36,39 @@ def _compare(hosts: Hosts, case: Case, runs: int) -> bool:
         for contender, figures in turns:
             figures.append(contender.measure(hosts))
         turns.reverse()  # neither always runs on the heels of the other
-    ratio = statistics.median(ours) / statistics.median(peers)
+    ratio = paired.ratio(ours, peers)
+    met = case.is_met(ratio.median)
     bound = "at most" if case.unit == "us" else "at least"
-    print(f"| {case.title} | {case.unit} | {_summary(ours)} | {_summary(peers)} | {ratio:.2f} | "
-          f"{bound} {case.target}{'' if case.is_met(ratio) else ': MISSED'} |", flush=True)
-    return case.is_met(ratio)
+    _row(case.title, case.unit, _summary(ours), _summary(peers), str(ratio),
+         f"{bound} {case.target}{'' if met else ': MISSED'}")
+    return met
 
 
-def _table(title: str, hosts: Hosts, every: list[Case], args: argparse.Namespace) -> bool:
+def _profile(hosts: Hosts, case: Case) -> None:
+    for who, contender in [("ours", case.ours), ("peer", case.peer)]:
+        shares = sampling.sample(hosts, contender)
+        _row(case.title, who, *(f"{share:.1f}" for share in shares.values()))
+
+
+def _table(title: str, hosts: Hosts, path: Path, scale: int, args: argparse.Namespace) -> bool:
+    every = cases(path, scale * (sampling.SCALE if args.profile else 1))
     chosen = [case for case in every if re.search(args.only, case.title)]
-    if not chosen:
-        raise UsageError(f"no case matches '{args.only}'. docs/performance.md lists them.")
-    print(f"\n{title}. Median (lower to upper quartile) of {args.runs} runs.\n\n"
-          "| case | unit | ours | peer | ratio | target |\n| --- | --- | --- | --- | --- | --- |")
+    if args.profile:
+        _head(f"{title}. Percent of all CPUs' time.", "case", "who", *sampling.PARTS)
+        for case in chosen:
+            _profile(hosts, case)
+        return True
+    _head(f"{title}, {args.runs} pairs of runs.", "case", "unit", "ours", "peer", "ratio", "target")
     return all([_compare(hosts, case, args.runs) for case in chosen])
+
+
+def _pattern(text: str) -> str:
+    try:
+        if any(re.search(text, case.title) for case in cases(LAB_PATH, 1)):
+            return text
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"'{text}' is no regular expression: {error}") from error
+    raise argparse.ArgumentTypeError(f"no case matches '{text}'. docs/performance.md lists them.")
 
 
 def _own_path(machine: local.ThisMachine) -> Path:
@@ -51,19 +82,24 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("--kernel", choices=list(kernel.SERIES),
                         help="only this one, and in the lab even if this machine has a device")
-    parser.add_argument("--runs", type=int, default=9, choices=range(2, 100), metavar="N")
-    parser.add_argument("--only", default="", metavar="REGEX", help="only the matching cases")
+    parser.add_argument("--runs", type=int, default=15, choices=range(2, 100), metavar="N",
+                        help="of each program in each case (default: %(default)s)")
+    parser.add_argument("--only", default="", type=_pattern, metavar="REGEX",
+                        help="only the matching cases")
+    parser.add_argument("--profile", action="store_true",
+                        help="show where the time goes, in place of how much it is; needs perf")
     args = parser.parse_args()
+    if args.profile:
+        sampling.require_perf()
     machine = None if args.kernel else local.working_device()
     if machine and not machine.port.iwarp:  # ibv_rc_pingpong cannot run on iWARP
         scale = 1 if machine.port.device.startswith("rxe") else 50
         return 0 if _table(f"This machine's {machine.port.device}", machine,
-                           cases(_own_path(machine), scale), args) else 1
+                           _own_path(machine), scale, args) else 1
     met = []
     for series in [args.kernel] if args.kernel else kernel.SERIES:
         with Lab(series, hosts=1) as lab:
-            met.append(_table(f"Linux {series}, Soft-RoCE, one guest", lab,
-                              cases(Path("rxe0", 1, 1, 4096), 1), args))
+            met.append(_table(f"Linux {series}, Soft-RoCE, one guest", lab, LAB_PATH, 1, args))
     return 0 if all(met) else 1
 
 

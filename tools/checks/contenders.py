@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from verbslab.errors import LabError
+from verbslab.job import Job
 from verbslab.pair import Hosts, finish_pair, wait_until_listening
 
 
@@ -15,13 +16,16 @@ class Contender:
     figure: Callable[[str], float]
     cores: tuple[int, int] | None = None  #: of the server and the client
 
-    def measure(self, hosts: Hosts) -> float:
-        """Runs both sides on the first host."""
+    def start(self, hosts: Hosts) -> tuple[Job, Job]:
+        """Starts the server and the client, both on the first host."""
         host = hosts.server
         pins = [["taskset", "-c", str(core)] for core in self.cores] if self.cores else [[], []]
         server = host.start([*pins[0], *self.words.split()])
         wait_until_listening(host, server)
-        result = finish_pair(server, host.start([*pins[1], *self.words.split(), host.address]), 120)
+        return server, host.start([*pins[1], *self.words.split(), host.address])
+
+    def measure(self, hosts: Hosts) -> float:
+        result = finish_pair(*self.start(hosts), 120)
         if not result.passed:
             raise LabError(f"`{self.words}` failed:\n{result}")
         return self.figure(result.client.stdout)
