@@ -10,9 +10,10 @@
 #include "deadline.h"
 #include "diagnosis.h"
 
-#define SPIN_TIME (1 * MILLISECOND)
+/* Long enough for a software device on an emulated CPU. An adapter needs far less. */
+#define SPIN_TIME (2 * MILLISECOND)
 #define LEAST_PATIENCE (1 * MICROSECOND)
-#define MOST_PATIENCE (SPIN_TIME / 2)
+#define MOST_PATIENCE (SPIN_TIME / 4)
 #define HEARTBEAT (50 * MILLISECOND)
 enum { POLLS_IN_A_ROW = 128, MAX_PENALTY = 256 };
 
