@@ -1,8 +1,5 @@
 /* That a source stays as it was: a hash at the post, and one at the completion that covers it. */
 #define _GNU_SOURCE
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "checker.h"
 
 #define SOURCE_FORMAT "the source of " REQUEST_FORMAT " (%" PRIu64 " bytes, from 0x%" PRIx64 ")"
@@ -12,21 +9,13 @@ enum {
     NEARBY = 8 /* requests at the head of a queue that may share a buffer with the other queue */
 };
 
-/* Pages stay pinned after munmap, so the device can read what would crash the checker. */
-static bool is_mapped(const struct span *span)
-{
-    size_t offset = (uintptr_t)span->host & (getpagesize() - 1);
-
-    return msync(span->host - offset, offset + span->sge.length, MS_ASYNC) == 0;
-}
-
 static bool hash_source(const struct request *request, uint64_t *hash)
 {
     *hash = 0;
     for (int i = 0; i < request->span_count; i++) {
         const struct span *span = &request->spans[i];
 
-        if (span->host && !is_mapped(span))
+        if (span->host && !is_mapped(span->host, span->sge.length))
             return false;
         if (span->host)
             *hash = hash_bulk(*hash, span->host, span->sge.length);

@@ -75,6 +75,9 @@ void overlap_unclaim(struct span *span);
 bool overlap_possible(const struct request *request); /* one lands on it, or did lately */
 bool overlap_between(const struct request *one, const struct request *other);
 
+/* mapped.c: whether memory is still there. */
+bool is_mapped(char *bytes, size_t size);
+
 /* changed.c: sources that change while they are outstanding. */
 void changed_posted(struct request *request, const struct ibv_send_wr *wr);
 void changed_accepted(struct request *request);

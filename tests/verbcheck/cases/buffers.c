@@ -1,6 +1,7 @@
 /* Local and remote buffers. */
 #define _GNU_SOURCE
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "fixture.h"
 
@@ -106,6 +107,18 @@ CASE(source_unmapped, "error: buffer-changed: .* was unmapped")
     POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED); /* EARLIER */
     if (bad)
         munmap(a.buffer, 4096);
+    expect_success(a.cq, 1);
+}
+
+/* As when free() gives the top of the heap back. */
+CASE(source_cut_off_the_heap, "error: buffer-changed: .* was unmapped")
+{
+    open_pair(DEFAULT);
+    a.buffer = (char *)sbrk(4 << 20) + (2 << 20);
+    a.mr = ibv_reg_mr(pd, a.buffer, 4096, 0);
+    POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED); /* EARLIER */
+    if (bad)
+        CHECK(brk(a.buffer - 4096) == 0);
     expect_success(a.cq, 1);
 }
 
