@@ -25,7 +25,9 @@ def runs():
     for command in PROGRAMS:
         quick = command.endswith("-N") or command.startswith("rping")
         yield pytest.param(command, [], id=command, marks=[] if quick else [pytest.mark.slow])
-        yield pytest.param(command, ["--strict"], id=f"strict {command}", marks=pytest.mark.slow)
+        if not command.startswith("rping"):  # which has a test of its own
+            yield pytest.param(command, ["--strict"], id=f"strict {command}",
+                               marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize("command, options", runs())
@@ -35,6 +37,18 @@ def test_runs_without_error(lab, command, options):
     assert pair.passed, str(pair)
     assert pair.output.count("summary: 0 errors") == 2, str(pair)
     assert {finding.rule for finding in findings(pair.output)} == PROGRAMS[command], str(pair)
+
+
+@pytest.mark.slow
+def test_strict_finds_nothing_in_rping_but_its_race(lab):
+    """The client's main thread rewrites its request once the reply is in, while another thread
+    may have yet to poll the request's completion. Which comes first is up to the scheduler."""
+    pair = run_pair(lab, [VERBCHECK, "--strict", "rping", "-C", "10", "-V"],
+                    server_args=["-s"], client_args=["-c", "-a"])
+    assert pair.passed and "summary: 0 errors, 0 warnings" in pair.server.stderr, str(pair)
+    assert "verbcheck: summary:" in pair.client.stderr, str(pair)
+    race = "error: buffer-changed: the source of SEND wr_id 0 (16 bytes,"
+    assert all(found.headline.startswith(race) for found in findings(pair.output)), str(pair)
 
 
 @pytest.mark.slow
