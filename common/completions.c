@@ -52,8 +52,8 @@ bool completion_check(struct connection *c, const struct ibv_wc *wc)
 
 int completions_poll(struct connection *c, struct ibv_wc *wc, int max)
 {
-    /* For the previous poll's completions. By now the caller has answered them, so
-     * nobody is kept waiting while we read the clock. */
+    /* For the previous poll's completions. By now the caller has had its chance to
+     * answer them, so reading the clock seldom delays a reply. */
     if (c->waiter.progressed)
         heartbeat(c);
 
