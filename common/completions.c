@@ -34,7 +34,7 @@ static void heartbeat(struct connection *c)
     if (signs != w->signs_of_life || w->next_heartbeat == 0)
         w->last_sign = time;
     w->signs_of_life = signs;
-    w->peer_is_silent = time - w->last_sign > c->options.timeout;
+    w->silence = time - w->last_sign;
     w->next_heartbeat = time + MAX(HEARTBEAT, MIN(c->options.timeout / 10, SECOND));
     if (time > c->started + SECOND)
         status_line("%" PRIu64 " of %" PRIu64 " %s (%" PRIu64 "%%)", c->done, c->run.iters,
@@ -147,7 +147,7 @@ bool completions_sleep(struct connection *c, const char *waiting_for)
 
 int completions_wait(struct connection *c, struct ibv_wc *wc, int max, const char *waiting_for)
 {
-    if (interrupted() || c->waiter.peer_is_silent) {
+    if (interrupted() || c->waiter.silence > c->options.timeout) {
         gave_up(c->options.timeout, interrupted() ? waiting_for : "a sign of life from the peer");
         return -1;
     }

@@ -32,11 +32,10 @@ struct queue_plan {
 struct waiter {
     bool books_closed; /* after a failure, the ledger no longer matches the CQ */
     bool progressed;   /* the last poll found something */
-    bool peer_is_silent;
     uint64_t patience; /* how long the next spin goes before it yields; 0 before the first */
     uint32_t sleeps_due, penalty; /* waits that skip the spin: now, and after the next vain one */
     uint64_t next_heartbeat;
-    uint64_t signs_of_life, last_sign; /* the peer's: how many, and when */
+    uint64_t signs_of_life, last_sign, silence; /* the peer's: how many, when, how long since */
 };
 
 struct connection {

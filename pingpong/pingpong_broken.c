@@ -145,6 +145,10 @@ static bool play(struct pingpong *p)
             return false;
         p->c.done = round;
     }
+    /* The client's last lap ends with the last pong. No ping answers that one, so the
+     * server counts its wait for the ACK only if it has no other lap. */
+    if (!p->c.is_server || rounds == 1)
+        latency_lap(&p->round_trips);
     return true;
 }
 
@@ -189,8 +193,6 @@ int main(int argc, char **argv)
     free(p.buffers);
     connection_close(&p.c);
 
-    if (p.c.done == 1) /* no second send, so no lap */
-        latency_add(&p.round_trips, p.c.elapsed);
     struct figure figures[] = {
         {"median_usec", "round trip: median", latency_percentile(&p.round_trips, 50), "us"},
         {"p99_usec", "99th percentile", latency_percentile(&p.round_trips, 99), "us"},

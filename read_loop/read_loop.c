@@ -227,9 +227,11 @@ static uint32_t agree_on_depth(const struct connection *c)
 static bool register_memory(struct read_loop *r)
 {
     size_t bytes = (r->adverts + 1) * sizeof *r->messages;
-    /* Never as many landing buffers as adverts, or each would get the same data every
-     * time, and a READ that brought nothing would pass the check. */
-    uint32_t landings = 2 * r->depth + (r->adverts == 2 * r->depth);
+    /* Two windows of landing buffers. But never as many as adverts, or each would get the
+     * same data every time, and a READ that brought nothing would pass the check. */
+    uint32_t landings = 2 * r->depth;
+    if (landings == r->adverts)
+        landings++;
     uint32_t count = r->c.is_server ? landings : r->adverts;
     if (!(r->messages = memory_alloc(bytes)) ||
         !(r->buffers = memory_alloc(count * sizeof *r->buffers)))
