@@ -59,16 +59,15 @@ static void resolve(struct request *request, struct span *span)
 
 void buffers_posted(struct request *request)
 {
-    bool is_source = is_send(request->opcode) || is_write(request->opcode);
-
-    if (request->inlined || (!is_source && !lands_locally(request)))
+    if (!has_source(request) && !lands_locally(request))
         return;
     for (int i = 0; i < request->span_count; i++) {
         struct span *span = &request->spans[i];
 
         if (span->sge.length)
             resolve(request, span);
-        if (span->host && !is_source)
+        /* Even with buffer-overlap off: changed_posted() looks at the claims too. */
+        if (span->host && lands_locally(request))
             overlap_claim(span);
     }
 }

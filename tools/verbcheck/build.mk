@@ -5,6 +5,9 @@ VERBCHECK_LIBRARY := $(filter-out %/launcher.c,$(wildcard tools/verbcheck/*.c))
 VERBCHECK_CASES := $(wildcard tests/verbcheck/cases/*.c)
 VERBCHECK_HEADERS := $(wildcard tools/verbcheck/*.h)
 VERBCHECK_CC = $(CC) -std=c11 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread
+# Each post and poll crosses many small files, so inline across them if the toolchain can.
+VERBCHECK_LTO := $(shell out=$$(mktemp) && echo 'int x;' | \
+    $(CC) -flto=auto -shared -fPIC -x c -o "$$out" - >/dev/null 2>&1 && echo -flto=auto; rm -f "$$out")
 
 .PHONY: verbcheck verbcheck-cases
 verbcheck: $(BUILD)/bin/verbcheck $(BUILD)/lib/verbslab/libverbcheck.so
@@ -12,16 +15,17 @@ verbcheck-cases: $(addprefix $(BUILD)/tests/verbcheck/,cases cases-O0 cases-stri
 
 $(BUILD)/obj/verbcheck/%.o: tools/verbcheck/%.c $(VERBCHECK_HEADERS) $(BUILD)/settings
 	@mkdir -p $(@D)
-	$(call SHOW,compile) $(VERBCHECK_CC) -fPIC -fno-plt -fvisibility=hidden -c -o $@ $<
+	$(call SHOW,compile) $(VERBCHECK_CC) $(VERBCHECK_LTO) -fPIC -fno-plt -fvisibility=hidden \
+	    -c -o $@ $<
 
 $(BUILD)/bin/verbcheck: $(VERBCHECK_LAUNCHER:tools/%.c=$(BUILD)/obj/%.o)
 	@mkdir -p $(@D)
-	$(call SHOW,build) $(VERBCHECK_CC) $(LDFLAGS) -o $@ $^
+	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -o $@ $^
 
 # Not linked with libibverbs: a process that uses no verbs should not have to load it.
 $(BUILD)/lib/verbslab/libverbcheck.so: $(VERBCHECK_LIBRARY:tools/%.c=$(BUILD)/obj/%.o)
 	@mkdir -p $(@D)
-	$(call SHOW,build) $(VERBCHECK_CC) $(LDFLAGS) -shared -o $@ $^ -ldl
+	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -shared -o $@ $^ -ldl
 
 # The cases are built three ways, because each finds its source lines differently.
 $(BUILD)/tests/verbcheck/cases: VERBCHECK_CASE_FLAGS := -O2 -g -fno-optimize-sibling-calls
@@ -35,4 +39,4 @@ $(addprefix $(BUILD)/tests/verbcheck/,cases cases-O0 cases-stripped): $(VERBCHEC
 
 $(BUILD)/tests/verbcheck/units: tests/verbcheck/units.c $(BUILD)/obj/verbcheck/util.o
 	@mkdir -p $(@D)
-	$(call SHOW,build) $(VERBCHECK_CC) $(LDFLAGS) -o $@ $^ -lcmocka
+	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -o $@ $^ -lcmocka

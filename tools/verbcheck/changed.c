@@ -50,11 +50,9 @@ static bool filled_before_fence(const struct request *request)
  * may write there: for an outstanding request, or for a later one of this chain. */
 void changed_posted(struct request *request, const struct ibv_send_wr *wr)
 {
-    bool has_source = !request->inlined && (is_send(wr->opcode) || is_write(wr->opcode));
-
     if (wr->send_flags & IBV_SEND_FENCE)
         request->queue->last_fence = request->id;
-    if (!has_source || !rule_enabled(BUFFER_CHANGED) || filled_before_fence(request))
+    if (!has_source(request) || !rule_enabled(BUFFER_CHANGED) || filled_before_fence(request))
         return;
     if (wr->next || overlap_possible(request))
         take_first_hash(request);

@@ -182,6 +182,12 @@ static inline bool is_send(int opcode)
            opcode == IBV_WR_SEND_WITH_INV;
 }
 
+/* Whether the device reads the request's buffers after the post has returned. */
+static inline bool has_source(const struct request *request)
+{
+    return !request->inlined && (is_send(request->opcode) || is_write(request->opcode));
+}
+
 static inline bool needs_receive(int opcode)
 {
     return is_send(opcode) || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
