@@ -15,7 +15,7 @@
 #define LEAST_PATIENCE (1 * MICROSECOND)
 #define MOST_PATIENCE (SPIN_TIME / 4)
 #define HEARTBEAT (50 * MILLISECOND)
-enum { POLLS_IN_A_ROW = 128, MAX_PENALTY = 256 };
+enum { POLLS_IN_A_ROW = 16, MAX_PENALTY = 256 };
 
 /* The target of a READ or WRITE sees no completions, so it cannot tell a busy peer
  * from a stuck one. Tell it now and then that we are getting on. We need its answer
@@ -95,7 +95,8 @@ static int spin(struct connection *c, struct ibv_wc *wc, int max)
             sched_yield();
             yields++;
         }
-        /* A poll only reads memory. Keep the clock and system calls out of this loop. */
+        /* A poll only reads memory. Keep the clock and system calls out of this loop,
+         * and keep it short: a yield that is due has to wait for its end. */
         for (int i = 0; i < POLLS_IN_A_ROW; i++) {
             int count = completions_poll(c, wc, max);
             if (count != 0) {
