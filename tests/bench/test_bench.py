@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from checks import bench, paired, sampling
+from checks import bench, contenders, paired, sampling, slices
 from verbslab.errors import LabError
 
 REPORT = """
@@ -45,3 +45,32 @@ def test_a_bad_choice_of_cases_is_refused(pattern, complaint, monkeypatch, capsy
     with pytest.raises(SystemExit):
         bench.main()
     assert complaint in capsys.readouterr().err
+
+
+def endless(title):
+    return next(case for case in contenders.cases(bench.LAB_PATH, bench.ENDLESS)
+                if case.title == title)
+
+
+def test_slices_are_averaged_for_each_contender():
+    assert slices.mean_rates("10 100\n30 0\n") == (20, 50)
+
+
+@pytest.mark.parametrize("title, ratio", [
+    ("verbcheck pingpong", "2.00"), ("read_loop 4 KiB, depth 1", "0.50")])
+def test_half_the_packets_is_twice_the_time_or_half_the_rate(title, ratio, monkeypatch, capsys):
+    monkeypatch.setattr(slices, "measure", lambda hosts, case: (500, 1000))
+    assert not bench._compare(None, endless(title), 2, sliced=True)
+    assert f"| {ratio} |" in capsys.readouterr().out
+
+
+def test_slices_see_both_contenders_send_and_leave_neither_behind(lab):
+    assert all(slices.measure(lab, endless("pingpong 64 B, two cores")))
+    assert "pingpong" not in lab.server.run(["sh", "-c", "cat /proc/[0-9]*/comm"]).stdout
+
+
+def test_slicing_a_run_that_ends_is_an_error(lab):
+    case = endless("verbcheck pingpong")
+    short = contenders.Contender("pingpong -n 1", float)
+    with pytest.raises(LabError, match="ended too soon"):
+        slices.measure(lab, contenders.Case(case.title, case.unit, short, case.peer, case.target))

@@ -7,10 +7,12 @@ from verbslab import cli, devices, kernel, local
 from verbslab.lab import Lab
 from verbslab.pair import Hosts
 
-from . import paired, sampling
+from . import paired, sampling, slices
 from .contenders import Case, Path, cases
 
 LAB_PATH = Path("rxe0", 1, 1, 4096)
+#: Lengthens the runs, so that they outlast a profile or the slices.
+ENDLESS = 1000
 
 
 def _row(*cells: str) -> None:
@@ -28,7 +30,7 @@ def _summary(figures: list[float]) -> str:
     return f"{median:.1f} ({low:.1f} to {high:.1f})"
 
 
-def _compare(hosts: Hosts, case: Case, runs: int) -> bool:
+def _whole_runs(hosts: Hosts, case: Case, runs: int) -> tuple[list[float], list[float]]:
     ours: list[float] = []
     peers: list[float] = []
     turns = [(case.ours, ours), (case.peer, peers)]
@@ -36,11 +38,25 @@ def _compare(hosts: Hosts, case: Case, runs: int) -> bool:
         for contender, figures in turns:
             figures.append(contender.measure(hosts))
         turns.reverse()  # neither always runs on the heels of the other
-    ratio = paired.ratio(ours, peers)
+    return ours, peers
+
+
+def _sliced_runs(hosts: Hosts, case: Case, runs: int) -> tuple[list[float], list[float]]:
+    ours, peers = zip(*(slices.measure(hosts, case) for _ in range(runs)))
+    return list(ours), list(peers)
+
+
+def _compare(hosts: Hosts, case: Case, runs: int, sliced: bool) -> bool:
+    if sliced and not case.same_packets:
+        _row(case.title, "", "", "", "", "not sliced: the two send different packets")
+        return True
+    ours, peers = (_sliced_runs if sliced else _whole_runs)(hosts, case, runs)
+    inverse = sliced and case.unit == "us"  # slices give rates, and the target is for times
+    ratio = paired.ratio(peers, ours) if inverse else paired.ratio(ours, peers)
     met = case.is_met(ratio.median)
     bound = "at most" if case.unit == "us" else "at least"
-    _row(case.title, case.unit, _summary(ours), _summary(peers), str(ratio),
-         f"{bound} {case.target}{'' if met else ': MISSED'}")
+    _row(case.title, "packets/s" if sliced else case.unit, _summary(ours), _summary(peers),
+         str(ratio), f"{bound} {case.target}{'' if met else ': MISSED'}")
     return met
 
 
@@ -51,7 +67,7 @@ def _profile(hosts: Hosts, case: Case) -> None:
 
 
 def _table(title: str, hosts: Hosts, path: Path, scale: int, args: argparse.Namespace) -> bool:
-    every = cases(path, scale * (sampling.SCALE if args.profile else 1))
+    every = cases(path, scale * (ENDLESS if args.profile or args.slices else 1))
     chosen = [case for case in every if re.search(args.only, case.title)]
     if args.profile:
         _head(f"{title}. Percent of all CPUs' time.", "case", "who", *sampling.PARTS)
@@ -59,7 +75,7 @@ def _table(title: str, hosts: Hosts, path: Path, scale: int, args: argparse.Name
             _profile(hosts, case)
         return True
     _head(f"{title}, {args.runs} pairs of runs.", "case", "unit", "ours", "peer", "ratio", "target")
-    return all([_compare(hosts, case, args.runs) for case in chosen])
+    return all([_compare(hosts, case, args.runs, args.slices) for case in chosen])
 
 
 def _pattern(text: str) -> str:
@@ -86,12 +102,15 @@ def main() -> int:
                         help="of each program in each case (default: %(default)s)")
     parser.add_argument("--only", default="", type=_pattern, metavar="REGEX",
                         help="only the matching cases")
-    parser.add_argument("--profile", action="store_true",
-                        help="show where the time goes, in place of how much it is; needs perf")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--profile", action="store_true",
+                      help="show where the time goes, in place of how much it is; needs perf")
+    mode.add_argument("--slices", action="store_true",
+                      help="alternate every 80 ms, for a closer ratio; always in the lab")
     args = parser.parse_args()
     if args.profile:
         sampling.require_perf()
-    machine = None if args.kernel else local.working_device()
+    machine = None if args.kernel or args.slices else local.working_device()
     if machine and not machine.port.iwarp:  # ibv_rc_pingpong cannot run on iWARP
         scale = 1 if machine.port.device.startswith("rxe") else 50
         return 0 if _table(f"This machine's {machine.port.device}", machine,

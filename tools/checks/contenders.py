@@ -1,7 +1,7 @@
 """The benchmark's cases: each lesson, and the stock program that it is measured against."""
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from verbslab.errors import LabError
@@ -16,13 +16,13 @@ class Contender:
     figure: Callable[[str], float]
     cores: tuple[int, int] | None = None  #: of the server and the client
 
-    def start(self, hosts: Hosts) -> tuple[Job, Job]:
+    def start(self, hosts: Hosts, wrapper: Sequence[str] = ()) -> tuple[Job, Job]:
         """Starts the server and the client, both on the first host."""
         host = hosts.server
         pins = [["taskset", "-c", str(core)] for core in self.cores] if self.cores else [[], []]
-        server = host.start([*pins[0], *self.words.split()])
+        server = host.start([*wrapper, *pins[0], *self.words.split()])
         wait_until_listening(host, server)
-        return server, host.start([*pins[1], *self.words.split(), host.address])
+        return server, host.start([*wrapper, *pins[1], *self.words.split(), host.address])
 
     def measure(self, hosts: Hosts) -> float:
         result = finish_pair(*self.start(hosts), 120)
@@ -38,6 +38,7 @@ class Case:
     ours: Contender
     peer: Contender
     target: float  #: for ours / peer: an upper bound on a time, a lower bound on a rate
+    same_packets: bool = True  #: the two send equally many for each operation
 
     def is_met(self, ratio: float) -> bool:
         return ratio <= self.target if self.unit == "us" else ratio >= self.target
@@ -90,7 +91,7 @@ def cases(path: Path, scale: int) -> list[Case]:
                     Contender(f"{lesson} {path.flags()} {flags} --depth {depth} --json",
                               field("mib_per_sec")),
                     Contender(f"{peer} {path.flags('-x')} {flags} -t {depth} {reads} -F -N",
-                              PERFTEST_RATE), least)
+                              PERFTEST_RATE), least, same_packets=lesson == "read_loop")
 
     def checked(lesson: str) -> Case:
         words = f"{lesson} {path.flags()} -n {3000 * scale} --json"

@@ -19,8 +19,6 @@ PARTS = {
     "verbcheck": r"^libverbcheck",
     "other user": r"",
 }
-#: Lengthens the runs, so that they outlast the sampling.
-SCALE = 1000
 SETTLE_SECONDS = 3
 SAMPLE = """set -e; data=$(mktemp); trap 'rm -f "$data" "$data.old"' EXIT
 perf record -q -a -e cpu-clock -F 997 -o "$data" sleep 10

@@ -64,6 +64,11 @@ class Job:
             self._changed.wait_for(lambda: seen() or self.status is not None, timeout)
             return seen()
 
+    def first_line(self) -> str:
+        """Of stdout so far."""
+        with self._changed:
+            return self._text(1).partition("\n")[0]
+
     def ended(self, timeout: float | None = 0) -> bool:
         with self._changed:
             return self._changed.wait_for(lambda: self.status is not None, timeout)
