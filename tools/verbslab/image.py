@@ -13,6 +13,7 @@ GUEST = paths.PACKAGE / "guest"
 def initramfs(kernel: Kernel, device: str) -> Path:
     modules = kernel.modules(device) + ([siw.module(kernel)] if device == "siw" else [])
     recipe = b"".join(file.read_bytes() for file in [Path(__file__), *sorted(GUEST.iterdir())])
+    recipe += f"siw {siw.REVISION}".encode()
     version = hashlib.sha256(recipe).hexdigest()[:12]
 
     def build(folder: Path, scratch: Path) -> None:

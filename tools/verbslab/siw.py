@@ -8,6 +8,18 @@ from .errors import LabError
 from .kernel import Kernel
 
 DRIVER = "drivers/infiniband/sw/siw"
+#: Part of the module's name in the cache. Raise it with any change to the driver's source.
+REVISION = 2
+
+
+def _mend_race(driver: Path) -> None:
+    """Keeps the transmit thread from using a program's addresses; see docs/iwarp.md.
+
+    A source that has been rewritten there is left as it is.
+    """
+    file = driver / "siw_qp_tx.c"
+    file.write_bytes(file.read_bytes().replace(
+        b"if (c_tx->in_syscall)", b"if (c_tx->in_syscall && !(current->flags & PF_KTHREAD))"))
 
 
 def _unpack_headers(kernel: Kernel, root: Path) -> Path:
@@ -39,9 +51,10 @@ def module(kernel: Kernel) -> Path:
                            f"{source}/{DRIVER}"], scratch)
         with progress.step("compiling siw"):
             driver = scratch / source / DRIVER
+            _mend_race(driver)
             system.output(["make", f"-j{os.cpu_count() or 1}", "-C", headers, f"M={driver}",
                            "CONFIG_RDMA_SIW=m", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
             system.output(["strip", "--strip-debug", driver / "siw.ko"])
         shutil.copy(driver / "siw.ko", folder)
 
-    return system.cached(f"siw-{kernel.release}", build) / "siw.ko"
+    return system.cached(f"siw-{kernel.release}-r{REVISION}", build) / "siw.ko"
