@@ -81,7 +81,7 @@ static bool post_send(struct pingpong *p, uint64_t round)
         .opcode = IBV_WR_SEND,
         .sg_list = &buffer,
         .num_sge = 1,
-        .send_flags = IBV_SEND_SIGNALED, /* give us a completion when the peer has it */
+        .send_flags = IBV_SEND_SIGNALED, /* ask for a completion: it frees the buffer */
     };
     if (p->c.run.size <= p->c.max_inline)
         wr.send_flags |= IBV_SEND_INLINE; /* the post copies the data into the request */
