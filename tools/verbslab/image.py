@@ -13,7 +13,7 @@ GUEST = paths.PACKAGE / "guest"
 def initramfs(kernel: Kernel, device: str) -> Path:
     modules = kernel.modules(device) + ([siw.module(kernel)] if device == "siw" else [])
     recipe = b"".join(file.read_bytes() for file in [Path(__file__), *sorted(GUEST.iterdir())])
-    recipe += f"siw {siw.REVISION}".encode()
+    recipe += b"".join(map(os.fsencode, modules))  # a module built anew has a new path
     version = hashlib.sha256(recipe).hexdigest()[:12]
 
     def build(folder: Path, scratch: Path) -> None:

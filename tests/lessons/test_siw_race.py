@@ -1,9 +1,8 @@
 """The lab's siw module is free of the race that docs/iwarp.md describes."""
-import subprocess
-
 import pytest
+from harness import compile_for, serve
 
-from verbslab.pair import finish_pair, wait_until_listening
+from verbslab.pair import finish_pair
 
 pytestmark = pytest.mark.lab(device="siw")
 
@@ -45,14 +44,12 @@ def eager_transmit_threads(lab):
 
 @pytest.mark.usefixtures("eager_transmit_threads")
 def test_short_sends_survive_the_handover_to_a_transmit_thread(lab):
-    subprocess.run(["cc", "-x", "c", "-", "-o", lab.scratch / "bystander"],
-                   input=BYSTANDER, text=True, check=True)
+    program = compile_for(lab, "bystander", BYSTANDER)
     argv = ["write_notify", "-n", "3000", "-s", "64", "--depth", "256"]
     for cpu in "01":  # the thread that serves a QP is bound to one of them
         pinned = ["taskset", "-c", cpu]
-        bystander = lab.server.start(["chrt", "--fifo", "2", *pinned, "/lab/bystander"])
+        bystander = lab.server.start(["chrt", "--fifo", "2", *pinned, program])
         assert bystander.wait_for("ready")
-        server = lab.server.start([*pinned, *argv])
-        wait_until_listening(lab.server, server)
+        server = serve(lab, [*pinned, *argv])
         result = finish_pair(server, lab.client.start([*argv, lab.server.address]))
         assert result.passed, str(result)
