@@ -1,0 +1,215 @@
+#define _GNU_SOURCE
+#include "options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/param.h>
+
+#include "deadline.h"
+#include "errors.h"
+
+enum { TIMEOUT = 256, BIND, JSON, DEPTH, CONSUMER_DELAY, ABORT_AFTER, STOCK, CM, PSN, ARM_DELAY };
+enum { MAX_DELAY = 10000000 };
+
+static const struct flag {
+    int key;
+    unsigned needs;
+    const char *name, *value;
+    uint64_t low, high;
+    const char *help;
+} flags[] = {
+    {'s', 0, "size", "BYTES", 1, MAX_SIZE, "size of a message, such as 64, 4k or 1M (4096)"},
+    {'n', 0, "iters", "N", 1, MAX_ITERS, "how many messages (1000)"},
+    {'r', 0, "rx-depth", "N", 1, MAX_RX_DEPTH, "how many receives to post"},
+    {DEPTH, HAS_DEPTH, "depth", "N", 1, MAX_DEPTH, "the most requests in flight (16)"},
+    {'e', 0, "events", NULL, 0, 0, "always sleep for completions, never spin"},
+    {'p', 0, "port", "PORT", 1, 65535, "TCP port of the handshake (18515)"},
+    {BIND, 0, "bind", "ADDRESS", 0, 0, "local address of the handshake (any)"},
+    {'d', 0, "ib-dev", "NAME", 0, 0, "RDMA device (one with an active port)"},
+    {'i', 0, "ib-port", "N", 1, 255, "port of the device (an active one)"},
+    {'g', 0, "gid-idx", "N", 0, 255, "GID index (the one of the handshake's address)"},
+    {'m', 0, "mtu", "BYTES", 256, 4096, "path MTU (the largest that both ports have)"},
+    {'l', 0, "sl", "N", 0, 15, "service level (0)"},
+    {CM, 0, "cm", NULL, 0, 0, "connect through rdma_cm, as iWARP always does"},
+    {TIMEOUT, 0, "timeout", "SECONDS", 0, 0, "give up after this long without progress (5)"},
+    {CONSUMER_DELAY, HAS_CONSUMER_DELAY, "consumer-delay", "USEC", 0, MAX_DELAY,
+     "slow the reader by this much for each message"},
+    {ABORT_AFTER, HAS_ABORT_AFTER, "abort-after", "N", 1, MAX_ITERS,
+     "after N messages, move the QP to ERR and drain it"},
+    {STOCK, HAS_STOCK_PEER, "stock-peer", NULL, 0, 0, "the peer is ibv_rc_pingpong"},
+    {ARM_DELAY, 0, "arm-delay", "USEC", 0, MAX_DELAY, "pause before arming the CQ, to test a race"},
+    {PSN, 0, "psn", "N", 0, 0xffffff, "first packet sequence number (random)"},
+    {'c', 0, "chk", NULL, 0, 0, "no effect: the payload is always checked"},
+    {JSON, 0, "json", NULL, 0, 0, "print the result as one line of JSON"},
+    {'v', 0, "verbose", NULL, 0, 0, "show each step of the set-up"},
+    {'h', 0, "help", NULL, 0, 0, "show this text"},
+};
+enum { FLAG_COUNT = sizeof flags / sizeof *flags };
+
+static _Noreturn void wrong_call(void)
+{
+    fprintf(stderr, "  `%s -h` lists the options.\n", program_invocation_short_name);
+    exit(2);
+}
+
+static const char *spelling(const struct flag *flag)
+{
+    static char text[32];
+    if (flag->key < TIMEOUT)
+        snprintf(text, sizeof text, "-%c, --%s", flag->key, flag->name);
+    else
+        snprintf(text, sizeof text, "--%s", flag->name);
+    return text;
+}
+
+static _Noreturn void help(const struct lesson *lesson)
+{
+    const char *name = program_invocation_short_name;
+    printf("%s\n\n  %s [options]         the server\n  %s [options] HOST    the client\n\n",
+           lesson->summary, name, name);
+    for (const struct flag *flag = flags; flag < flags + FLAG_COUNT; flag++) {
+        if (flag->needs & ~lesson->has)
+            continue;
+        int width = printf("  %s %s", spelling(flag), flag->value ? flag->value : "");
+        printf("%*s%s\n", 26 - width, "", flag->help);
+    }
+    puts("\nExit status: 0 when every byte was verified, 1 when the run failed,\n"
+         "2 for a wrong call.");
+    exit(0);
+}
+
+static uint64_t size_unit(const char *ending)
+{
+    static const char prefixes[] = "kmg";
+    if (!*ending || strcasecmp(ending, "b") == 0)
+        return 1;
+    const char *prefix = strchr(prefixes, tolower((unsigned char)*ending++));
+    if (!prefix || (*ending && strcasecmp(ending, "b") != 0 && strcasecmp(ending, "ib") != 0))
+        return 0;
+    return UINT64_C(1) << (10 * (prefix - prefixes + 1));
+}
+
+static uint64_t whole_number(const struct flag *flag, const char *text)
+{
+    char *ending;
+    uint64_t value = strtoull(text, &ending, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
+    bool is_size = flag->key == 's' || flag->key == 'm';
+    uint64_t unit = is_size ? size_unit(ending) : *ending == '\0';
+    bool valid = isdigit((unsigned char)*text) && unit && value <= flag->high / unit &&
+                 value * unit >= flag->low;
+    if (valid && (flag->key != 'm' || powerof2(value)))
+        return value * unit;
+    if (flag->key == 'm')
+        fail("%s: '%s' is not one of 256, 512, 1024, 2048 and 4096", spelling(flag), text);
+    else
+        fail("%s: '%s' is not a whole number from %" PRIu64 " to %" PRIu64 "%s", spelling(flag),
+             text, flag->low, flag->high, is_size ? " (1G); k, M and G may follow it" : "");
+    wrong_call();
+}
+
+static uint64_t timeout(const char *text)
+{
+    char *ending;
+    double seconds = strtod(text, &ending);
+    if (*ending == '\0' && seconds >= 0.1 && seconds <= 86400)
+        return (uint64_t)(seconds * SECOND);
+    fail("--timeout: '%s' is not a number of seconds from 0.1 to 86400", text);
+    wrong_call();
+}
+
+static void take(struct options *o, const struct flag *flag, const char *text)
+{
+    if (flag->needs & ~o->lesson->has) {
+        fail("%s has no meaning in %s", spelling(flag), o->lesson->name);
+        wrong_call();
+    }
+    uint64_t number = flag->high ? whole_number(flag, text) : 0;
+    switch (flag->key) {
+    case 's':            o->wanted.size = (uint32_t)number; break;
+    case 'n':            o->wanted.iters = number; break;
+    case 'r':            o->wanted.rx_depth = (uint32_t)number; break;
+    case 'm':            o->wanted.mtu = (uint32_t)number; break;
+    case DEPTH:          o->wanted.depth = (uint32_t)number; break;
+    case ABORT_AFTER:    o->wanted.abort_after = number; break;
+    case 'e':            o->events = true; break;
+    case 'p':            o->tcp_port = (uint16_t)number; break;
+    case BIND:           o->bind = text; break;
+    case 'd':            o->device = text; break;
+    case 'i':            o->ib_port = (uint8_t)number; break;
+    case 'g':            o->gid_index = (int)number; break;
+    case 'l':            o->service_level = (uint8_t)number; break;
+    case CM:             o->cm = true; break;
+    case TIMEOUT:        o->timeout = timeout(text); o->timeout_given = true; break;
+    case CONSUMER_DELAY: o->consumer_delay = number * MICROSECOND; break;
+    case ARM_DELAY:      o->arm_delay = number * MICROSECOND; break;
+    case STOCK:          o->stock_peer = true; break;
+    case PSN:            o->psn = (int)number; break;
+    case JSON:           o->json = true; break;
+    case 'v':            show_details(true); break;
+    case 'h':            help(o->lesson);
+    default:             break;
+    }
+}
+
+static const struct flag *next_flag(int argc, char **argv)
+{
+    struct option names[FLAG_COUNT + 1] = {0};
+    char letters[2 * FLAG_COUNT + 1] = "", *letter = letters;
+    for (int i = 0; i < FLAG_COUNT; i++) {
+        names[i] = (struct option){flags[i].name, flags[i].value != NULL, NULL, flags[i].key};
+        if (flags[i].key < TIMEOUT)
+            letter += sprintf(letter, "%c%s", flags[i].key, flags[i].value ? ":" : "");
+    }
+    int key = getopt_long(argc, argv, letters, names, NULL);
+    if (key == -1)
+        return NULL;
+    for (int i = 0; i < FLAG_COUNT; i++)
+        if (flags[i].key == key)
+            return &flags[i];
+    wrong_call();
+}
+
+struct options parse_options(const struct lesson *lesson, int argc, char **argv)
+{
+    struct options o = {.lesson = lesson,
+                        .tcp_port = 18515,
+                        .gid_index = -1,
+                        .psn = -1,
+                        .timeout = 5 * SECOND,
+                        .consumer_delay = lesson->consumer_delay * MICROSECOND};
+    for (const struct flag *flag; (flag = next_flag(argc, argv));)
+        take(&o, flag, optarg);
+    o.host = argv[optind];
+
+    if (argc - optind > 1)
+        fail("one HOST at most, but '%s' follows '%s'", argv[optind + 1], o.host);
+    else if (o.cm && o.stock_peer)
+        fail("--cm and --stock-peer exclude each other: ibv_rc_pingpong has no rdma_cm");
+    else if (o.wanted.iters && o.wanted.abort_after >= o.wanted.iters)
+        fail("--abort-after must be less than -n, or there is nothing left to abort");
+    else
+        return o;
+    wrong_call();
+}
+
+void apply_defaults(struct parameters *run, const struct lesson *lesson)
+{
+    if (run->abort_after)
+        run->iters = run->abort_after;
+    if (!run->iters)
+        run->iters = 1000;
+    if (!run->size)
+        run->size = 4096;
+    if (!run->depth)
+        run->depth = 16;
+    if (!run->rx_depth && !lesson->rx_depth)
+        run->rx_depth = run->depth;
+    if (!run->rx_depth)
+        run->rx_depth = MAX(1, MIN(lesson->rx_depth, (4U << 20) / run->size));
+}
