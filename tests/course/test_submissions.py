@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from students import hand_in, verbslab
-from verbslab import catalog, shares
+from verbslab import catalog
 from verbslab.course import marks, sandbox, submission, traces, trials, untrusted
+from verbslab.lab import shares
 
 VERSION_1 = Path(__file__).with_name("folder-v1")
 

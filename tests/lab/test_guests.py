@@ -1,7 +1,8 @@
 """What a guest can see and reach."""
 from pathlib import Path
 
-from verbslab import paths, shares
+from verbslab import paths
+from verbslab.lab import shares
 
 
 def test_the_only_route_leads_to_the_other_guest(lab):

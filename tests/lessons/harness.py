@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from verbslab import catalog, paths
-from verbslab.pair import LISTENING, run_pair
+from verbslab.lab.pair import LISTENING, run_pair
 
 BUILD = paths.PROGRAMS.parent
 SANITIZED = BUILD / "sanitized/bin"

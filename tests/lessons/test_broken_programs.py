@@ -6,7 +6,7 @@ from harness import each_lesson, verified
 
 from verbslab import catalog
 from verbslab.errors import LabError
-from verbslab.pair import run_pair
+from verbslab.lab.pair import run_pair
 
 each_broken = pytest.mark.parametrize("broken", catalog.everything(), ids=lambda b: b.name)
 

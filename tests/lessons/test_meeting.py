@@ -5,7 +5,7 @@ import pytest
 from harness import each_lesson, meet, serve, verified
 
 from verbslab import catalog
-from verbslab.pair import run_pair
+from verbslab.lab.pair import run_pair
 
 
 @each_lesson

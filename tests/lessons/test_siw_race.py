@@ -2,7 +2,7 @@
 import pytest
 from harness import compile_for, serve
 
-from verbslab.pair import finish_pair
+from verbslab.lab.pair import finish_pair
 
 pytestmark = pytest.mark.lab(device="siw")
 

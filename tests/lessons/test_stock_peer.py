@@ -1,7 +1,7 @@
 """pingpong against Debian's ibv_rc_pingpong."""
 import pytest
 
-from verbslab.pair import finish_pair, wait_until_listening
+from verbslab.lab.pair import finish_pair, wait_until_listening
 
 STOCK = ["ibv_rc_pingpong", "-g", "1", "-e"]
 

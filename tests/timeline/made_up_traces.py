@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from verbslab import cli
 from verbslab.errors import LabError
-from verbslab.job import Result
+from verbslab.lab.job import Result
 
 MS = 1_000_000
 SVG = "{http://www.w3.org/2000/svg}"

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from made_up_traces import MS, SVG, Side, rally, texts
 
-from verbslab.job import Result
+from verbslab.lab.job import Result
 from verbslab.timeline import arrows, depths, excerpt, picture, record, story, wording
 from verbslab.timeline.survey import Survey
 

@@ -5,7 +5,7 @@ import pytest
 
 from checked import VERBCHECK
 from verbslab.catalog import LESSONS
-from verbslab.pair import run_pair
+from verbslab.lab.pair import run_pair
 
 each_lesson = pytest.mark.parametrize("lesson", LESSONS)
 each_mode = pytest.mark.parametrize("mode", [[], ["--strict"]], ids=["plain", "strict"])

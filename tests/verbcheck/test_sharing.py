@@ -2,7 +2,7 @@
 import os
 
 from checked import CASES, LOCAL_SHARE, VERBCHECK, findings, run_cases
-from verbslab.pair import run_pair
+from verbslab.lab.pair import run_pair
 
 NO_VIEW = "no view of the peer of 1 QP"
 

@@ -2,7 +2,7 @@
 import pytest
 
 from checked import VERBCHECK, findings
-from verbslab.pair import run_pair
+from verbslab.lab.pair import run_pair
 
 PINGPONG = "-g 1 -n 30"
 PERFTEST = "-x 1 -n 200 -s 1024 -F"

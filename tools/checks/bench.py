@@ -3,9 +3,9 @@ import argparse
 import re
 import statistics
 
-from verbslab import cli, devices, kernel, local
-from verbslab.lab import Lab
-from verbslab.pair import Hosts
+from verbslab import cli
+from verbslab.lab import devices, kernel, local, Lab
+from verbslab.lab.pair import Hosts
 
 from . import paired, sampling, slices
 from .contenders import Case, Path, cases

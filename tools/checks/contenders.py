@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from verbslab.errors import LabError
-from verbslab.job import Job
-from verbslab.pair import Hosts, finish_pair, wait_until_listening
+from verbslab.lab.job import Job
+from verbslab.lab.pair import Hosts, finish_pair, wait_until_listening
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from verbslab import cli
 from verbslab.errors import LabError
 from verbslab.lab import Lab
-from verbslab.pair import run_pair
+from verbslab.lab.pair import run_pair
 
 DEPTHS = [1, 2, 4, 8, 16, 32, 64, 128]
 SIZE, DELAY_MS, RUNS = 4096, 5, 5

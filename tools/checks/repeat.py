@@ -3,9 +3,9 @@ import argparse
 import math
 from collections.abc import Callable
 
-from verbslab import catalog, cli, kernel
-from verbslab.lab import Lab
-from verbslab.pair import PairResult
+from verbslab import catalog, cli
+from verbslab.lab import kernel, Lab
+from verbslab.lab.pair import PairResult
 
 
 def _count(runs: int, run: Callable[[], PairResult], is_right: Callable[[PairResult], bool]) -> int:

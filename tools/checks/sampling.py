@@ -6,7 +6,7 @@ import signal
 import time
 
 from verbslab.errors import LabError, UsageError
-from verbslab.pair import Hosts
+from verbslab.lab.pair import Hosts
 
 from .contenders import Contender
 

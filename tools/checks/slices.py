@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from verbslab.errors import LabError
-from verbslab.job import Job
-from verbslab.pair import Hosts
+from verbslab.lab.job import Job
+from verbslab.lab.pair import Hosts
 
 from .contenders import Case
 

@@ -6,10 +6,10 @@ import signal
 import time
 from typing import Any
 
-from verbslab import catalog, cli, kernel
+from verbslab import catalog, cli
 from verbslab.errors import LabError
-from verbslab.lab import Lab
-from verbslab.pair import LISTENING, run_pair
+from verbslab.lab import kernel, Lab
+from verbslab.lab.pair import LISTENING, run_pair
 
 #: Resident memory differs by about this much between two runs of the same length.
 MEMORY_NOISE_KIB = 512

@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import kernel, paths, shares
+from . import paths
 from .errors import UsageError
-from .lab import Lab
+from .lab import kernel, shares, Lab
 
 
 def number(low: float, high: float) -> Callable[[str], float]:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from . import arguments, paths, system
 from .errors import LabError, UsageError
-from .job import Sink
-from .pair import Hosts, PairResult, run_pair
+from .lab.job import Sink
+from .lab.pair import Hosts, PairResult, run_pair
 
 LESSONS = ["pingpong", "read_loop", "write_notify"]
 REQUIRED = ["Symptom", "Cause", "Fix", "Run", "Expect", "Rule", "Order", "Hint"]

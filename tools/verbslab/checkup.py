@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from . import catalog, devices, needs, paths, qemu, system
+from . import catalog, paths, system
 from .errors import LabError
+from .lab import devices, needs, qemu
 
 #: What Debian gives a user, and what the lessons' defaults stay within.
 ENOUGH_MEMLOCK = 8 << 20

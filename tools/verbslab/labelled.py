@@ -5,7 +5,7 @@ import sys
 import threading
 from typing import TextIO
 
-from .job import Sink
+from .lab.job import Sink
 
 COLOURS = {"server": "36", "client": "35", "good": "32", "bad": "31", "bold": "1"}
 LONGEST_LINE = 65536

@@ -5,12 +5,12 @@ import dataclasses
 import shlex
 import textwrap
 
-from .. import arguments, catalog, local, progress
+from .. import arguments, catalog, progress
 from ..catalog import Broken
 from ..errors import UsageError
-from ..lab import Lab
+from ..lab import local, Lab
+from ..lab.pair import LISTENING, PairResult
 from ..labelled import paint
-from ..pair import LISTENING, PairResult
 
 WIDTH = 96
 

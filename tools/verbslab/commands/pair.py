@@ -3,8 +3,8 @@ import argparse
 
 from .. import arguments, progress
 from ..errors import UsageError
+from ..lab.pair import GRACE_SECONDS, NOT_STARTED, run_pair
 from ..labelled import Labeller
-from ..pair import GRACE_SECONDS, NOT_STARTED, run_pair
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

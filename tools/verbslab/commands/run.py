@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 
-from .. import arguments, terminal
+from .. import arguments
+from ..lab import terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -2,8 +2,9 @@
 import argparse
 import os
 
-from .. import arguments, progress, terminal
+from .. import arguments, progress
 from ..errors import UsageError
+from ..lab import terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..errors import LabError
-from ..job import Job, Result
-from ..pair import LISTENING
+from ..lab.job import Job, Result
+from ..lab.pair import LISTENING
 from . import traces
 from .sandbox import Sandbox, stop
 from .trials import Trial

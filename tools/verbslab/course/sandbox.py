@@ -6,10 +6,10 @@ import shutil
 import signal
 from pathlib import Path
 
-from .. import catalog, paths, shares, system
+from .. import catalog, paths, system
 from ..errors import LabError
-from ..job import Argv, Job, Result, Sink
-from ..lab import Lab
+from ..lab import shares, Lab
+from ..lab.job import Argv, Job, Result, Sink
 from . import kit
 from .submission import Submission
 

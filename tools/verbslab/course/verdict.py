@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..job import Result
+from ..lab.job import Result
 from . import untrusted
 from .bout import Outcome
 from .sandbox import BUILD_SECONDS

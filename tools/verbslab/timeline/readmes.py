@@ -4,9 +4,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .. import catalog, needs, paths, progress, system
+from .. import catalog, paths, progress, system
 from ..errors import LabError
-from ..lab import Lab
+from ..lab import needs, Lab
 from . import output, packets, picture, record, story
 from .survey import Survey
 

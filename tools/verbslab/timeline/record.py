@@ -9,9 +9,9 @@ from pathlib import Path
 
 from .. import catalog
 from ..errors import LabError
-from ..job import Result, Sink
 from ..lab import Lab
-from ..pair import LISTENING, NOT_STARTED, PairResult
+from ..lab.job import Result, Sink
+from ..lab.pair import LISTENING, NOT_STARTED, PairResult
 
 #: What a lesson says when the fault is the other side's.
 PEER_STOPPED = "the peer stopped"

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from . import paths
-from .errors import LabError
+from .. import paths
+from ..errors import LabError
 from .job import Argv, Host, Job, Sink
 
 HEADER = struct.Struct("<III")  # job, type, length

@@ -2,8 +2,9 @@
 import platform
 from pathlib import Path
 
-from . import qemu, system
-from .errors import LabError
+from .. import system
+from ..errors import LabError
+from . import qemu
 
 PROGRAMS = {qemu.PROGRAM: "qemu-system-x86", "rdma": "iproute2", "depmod": "kmod", "zstd": "zstd",
             "cc": "gcc", "setpriv": "util-linux"}

@@ -8,8 +8,9 @@ import time
 from pathlib import Path
 from typing import Any, TextIO
 
-from . import progress, qemu, system
-from .errors import LabError
+from .. import progress, system
+from ..errors import LabError
+from . import qemu
 from .guest import Guest
 
 

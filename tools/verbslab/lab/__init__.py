@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import image, kernel as kernels, needs, progress, qemu, shares as sharing, snapshot
-from .errors import LabError
+from .. import progress
+from ..errors import LabError
+from . import image, kernel as kernels, needs, qemu, shares as sharing, snapshot
 from .guest import Guest
 
 NAMES = ["server", "client"]

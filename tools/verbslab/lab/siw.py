@@ -3,8 +3,9 @@ import os
 import shutil
 from pathlib import Path
 
-from . import apt, progress, system
-from .errors import LabError
+from .. import progress, system
+from ..errors import LabError
+from . import apt
 from .kernel import Kernel
 
 DRIVER = "drivers/infiniband/sw/siw"

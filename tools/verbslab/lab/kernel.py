@@ -5,7 +5,8 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import apt, progress, system
+from .. import progress, system
+from . import apt
 
 #: Each series' metapackage, which names the current build.
 SERIES = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}

@@ -2,8 +2,8 @@
 import re
 from pathlib import Path
 
-from . import paths, progress, system
-from .errors import LabError
+from .. import paths, progress, system
+from ..errors import LabError
 
 
 def _own_lists() -> list[str]:

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import paths
+from .. import paths
 
 SYSTEM = ["/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64"]
 #: The guest's own, which no share may cover.

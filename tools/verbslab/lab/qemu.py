@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import system
+from .. import system
 from .shares import Share
 
 PROGRAM = "qemu-system-x86_64"

@@ -7,8 +7,9 @@ import threading
 from collections.abc import Mapping
 from typing import IO
 
-from . import devices, paths
-from .errors import LabError
+from .. import paths
+from ..errors import LabError
+from . import devices
 from .job import Argv, Host, Job, Sink
 from .pair import run_pair
 

@@ -4,10 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
-from . import paths, progress, siw, system
+from .. import progress, system
+from . import siw
 from .kernel import Kernel
 
-GUEST = paths.PACKAGE / "guest"
+GUEST = Path(__file__).parent / "guest"
 
 
 def initramfs(kernel: Kernel, device: str) -> Path:
