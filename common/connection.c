@@ -12,7 +12,7 @@
 
 #include "cm.h"
 #include "deadline.h"
-#include "handshake.h"
+#include "meeting.h"
 #include "queue_pair.h"
 #include "stock_peer.h"
 #include "tcp.h"

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "connection.h"
-#include "handshake.h"
+#include "meeting.h"
 
 enum { STOCK_BYTES = 52 }; /* LLLL:QQQQQQ:PPPPPP:, 32 digits of GID, and a zero byte */
 

@@ -15,4 +15,4 @@ uninstall: ## remove what `make install` put under PREFIX
 	@tools/install-files remove
 
 dist: ## pack the sources into verbslab-VERSION.tar.gz
-	@tools/make-tarball verbslab-$(VERSION) '$(BUILD)'
+	@tools/dev/make-tarball verbslab-$(VERSION) '$(BUILD)'

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from checks import bench, contenders, paired, sampling, slices
+from dev import bench, contenders, paired, sampling, slices
 from verbslab.errors import LabError
 
 REPORT = """

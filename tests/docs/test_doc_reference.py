@@ -7,7 +7,8 @@ import pytest
 
 import doc_pages
 from doc_pages import ROOT
-from verbslab import catalog, mistake_table, paths
+from dev import mistake_table
+from verbslab import catalog, paths
 from verbslab.errors import LabError
 
 

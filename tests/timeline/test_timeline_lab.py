@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 from made_up_traces import texts
 
+from dev import pictures
 from verbslab import catalog, paths
 from verbslab.errors import LabError
 from verbslab.lab import Lab
-from verbslab.timeline import packets, picture, readmes, record, story
+from verbslab.timeline import packets, picture, record, story
 from verbslab.timeline.survey import Survey
 
 
@@ -54,7 +55,7 @@ def test_a_program_that_opens_no_device_is_explained(lab: Lab, tmp_path: Path) -
 @pytest.mark.parametrize("lesson", catalog.LESSONS)
 def test_each_readme_has_its_pictures_and_a_place_for_packets(lesson: str) -> None:
     readme = paths.SOURCE / lesson / "README.md"
-    assert "```text\n\\1 new\n```" in readmes.with_packets(readme, "\\1 new\n")
+    assert "```text\n\\1 new\n```" in pictures.with_packets(readme, "\\1 new\n")
     for name, verdict in ((lesson, "no failure"), (f"{lesson}_broken", "First failure")):
         assert f"]({name}.svg)" in readme.read_text()
         assert verdict in " ".join(texts(readme.with_name(f"{name}.svg").read_text()))

@@ -4,11 +4,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .. import catalog, paths, progress, system
-from ..errors import LabError
-from ..lab import needs, Lab
-from . import output, packets, picture, record, story
-from .survey import Survey
+from verbslab import catalog, paths, progress, system
+from verbslab.errors import LabError
+from verbslab.lab import needs, Lab
+from verbslab.timeline import output, packets, picture, record, story
+from verbslab.timeline.survey import Survey
 
 #: By lesson: whose packets its README shows, and which.
 EXCERPTS = {"pingpong": ("pingpong_broken", packets.rnr_nak),

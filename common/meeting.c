@@ -1,4 +1,4 @@
-#include "handshake.h"
+#include "meeting.h"
 
 #include <unistd.h>
 

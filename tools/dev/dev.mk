@@ -1,9 +1,10 @@
 # The tests, the linters and the long runs. ARGS goes to the program that does the work.
-.PHONY: test test-slow test-programs sanitized lint fuzz repeat bench soak depth-plot refresh-patches
+.PHONY: test test-slow test-programs sanitized lint fuzz repeat bench soak depth-plot
+.PHONY: refresh-patches pictures tables
 
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 PYTEST = VERBSLAB_PROGRAMS=$(BUILD)/bin $(PYTHON) -m pytest -q
-CHECK = VERBSLAB_PROGRAMS=$(BUILD)/bin PYTHONPATH=tools $(PYTHON) -B -m checks.
+CHECK = VERBSLAB_PROGRAMS=$(BUILD)/bin PYTHONPATH=tools $(PYTHON) -B -m dev.
 # Installing comes first, so the build has to be a make of its own: it looks for headers.
 prepare = tools/install-packages $(1) && $(MAKE) -s -j"$$(nproc)" $(2)
 FUZZ_SECONDS ?= 60
@@ -39,7 +40,7 @@ fuzz: ## fuzz the handshake's parsers for FUZZ_SECONDS
 
 lint: ## run the linters, as CI does
 	@tools/install-packages lint
-	@tools/lint
+	@tools/dev/lint
 
 repeat: ## run each broken program 20 times on both kernels
 	@$(call prepare,lab,all)
@@ -59,3 +60,9 @@ soak: ## run millions of messages, and kill the peer at seeded moments
 
 refresh-patches: ## carry an edit to a lesson over to its twin and its mistakes
 	@$(CHECK)refresh
+
+pictures: all ## run the lessons and twins again, for the READMEs' timelines and packets
+	@$(CHECK)pictures
+
+tables: ## rewrite the list in docs/mistakes.md from the headers
+	@$(CHECK)mistake_table

@@ -2,8 +2,8 @@
 import re
 import sys
 
-from . import catalog, paths
-from .errors import LabError
+from verbslab import catalog, paths
+from verbslab.errors import LabError
 
 PAGE = paths.SOURCE / "docs/mistakes.md"
 BEGIN = "<!-- `make tables` writes this table from the programs' headers. -->\n"

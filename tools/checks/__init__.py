@@ -1,1 +1,0 @@
-"""The long runs that `make test` leaves out: bench, repeat and soak."""

@@ -1,0 +1,1 @@
+"""What only maintainers run: the long checks, and what renews pictures, tables and patches."""
