@@ -1,4 +1,4 @@
-"""start a project of your own from a lesson"""
+"""start a project of your own from a lesson, or on the core alone"""
 import argparse
 import shlex
 from pathlib import Path
@@ -9,14 +9,19 @@ from ..course import project
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The project builds with a C compiler, make and libibverbs."
-    parser.add_argument("lesson", choices=catalog.LESSONS, metavar="LESSON",
-                        help=", ".join(catalog.LESSONS))
+    parser.add_argument("lesson", choices=[*catalog.LESSONS, "core"], metavar="LESSON",
+                        help=f"{', '.join(catalog.LESSONS)}; or core, for an echo service "
+                             "without the lessons' harness")
     parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
 
 
 def main(args: argparse.Namespace) -> int:
-    source = catalog.lesson_file(args.lesson).read_text()
-    project.write(args.folder, project.files(args.lesson, source))
-    print(f"Wrote {args.folder / args.lesson}.c, with common/, a Makefile and the licence.\n"
-          f"To run it: cd {shlex.quote(str(args.folder))} && make && verbslab pair ./{args.lesson}")
+    if args.lesson == "core":
+        name, library, files = project.STARTER.stem, "core/", project.core_files()
+    else:
+        name, library = args.lesson, "common/"
+        files = project.files(name, catalog.lesson_file(name).read_text())
+    project.write(args.folder, files)
+    print(f"Wrote {args.folder / name}.c, with {library}, a Makefile and the licence.\n"
+          f"To run it: cd {shlex.quote(str(args.folder))} && make && verbslab pair ./{name}")
     return 0

@@ -14,15 +14,33 @@ override LDLIBS += -libverbs
 OBJECTS := {name}.o $(patsubst %.c,%.o,$(wildcard common/*.c))
 
 {name}: $(OBJECTS)
-$(OBJECTS): $(wildcard common/*.h)
+$(OBJECTS): $(wildcard common/*.h common/core/*.[ch])
 clean:
 \trm -f {name} $(OBJECTS)
 """
+CORE_MAKEFILE = """\
+# Needs a C compiler and libibverbs.
+CFLAGS ?= -O2 -g -Wall -Wextra
+override CFLAGS += -std=c11
+override LDLIBS += -libverbs
+OBJECTS := {name}.o $(patsubst %.c,%.o,$(wildcard core/*.c))
+
+{name}: $(OBJECTS)
+$(OBJECTS): $(wildcard core/*.h)
+clean:
+\trm -f {name} $(OBJECTS)
+"""
+#: The program that a project on the core alone starts from.
+STARTER = Path(__file__).with_name("starter") / "rdma_echo.c"
+
+
+def _sources(folder: str, shipped_as: str) -> dict[str, str]:
+    return {f"{shipped_as}/{file.name}": file.read_text()
+            for file in sorted((paths.SOURCE / folder).glob("*.[ch]"))}
 
 
 def common_files() -> dict[str, str]:
-    return {f"common/{file.name}": file.read_text()
-            for file in sorted((paths.SOURCE / "common").glob("*.[ch]"))}
+    return _sources("common", "common") | _sources("common/core", "common/core")
 
 
 def files(name: str, source: str) -> dict[str, str]:
@@ -30,6 +48,13 @@ def files(name: str, source: str) -> dict[str, str]:
     return {f"{name}.c": source.replace('#include "../common/', '#include "common/'),
             "Makefile": MAKEFILE.format(name=name),
             "LICENSE": (paths.SOURCE / "LICENSE").read_text(), **common_files()}
+
+
+def core_files() -> dict[str, str]:
+    """As `files`, for a project with the core and none of the lessons' harness."""
+    return {STARTER.name: STARTER.read_text().replace('"../../../../common/core/', '"core/'),
+            "Makefile": CORE_MAKEFILE.format(name=STARTER.stem),
+            "LICENSE": (paths.SOURCE / "LICENSE").read_text(), **_sources("common/core", "core")}
 
 
 def write(folder: Path, contents: Mapping[str, str]) -> None:
