@@ -50,14 +50,14 @@ static int gid_score(const struct search *s, const struct ibv_gid_entry *entry)
     bool carries_tcp = memcmp(&entry->gid, &s->near, sizeof s->near) == 0;
     bool routable = entry->gid_type == IBV_GID_TYPE_ROCE_V2;
     bool link_local = entry->gid.raw[0] == 0xfe && (entry->gid.raw[1] & 0xc0) == 0x80;
-    return 1 + 8 * carries_tcp + 4 * routable + 2 * !link_local + vl_gid_is_ipv4(&entry->gid);
+    return 2 + 8 * carries_tcp + 4 * routable + 2 * !link_local + vl_gid_is_ipv4(&entry->gid);
 }
 
 /* InfiniBand ranks below only a RoCE port that is known to reach the peer. iWARP ranks
- * low, because it takes rdma_cm to connect. */
+ * last, because it takes rdma_cm to connect. */
 static void offer(struct search *s, const struct vl_device *d, int roce_score)
 {
-    int score = d->transport == VL_ROCE ? roce_score : d->transport == VL_INFINIBAND ? 9 : 4;
+    int score = d->transport == VL_ROCE ? roce_score : d->transport == VL_INFINIBAND ? 10 : 1;
     if (score > s->best_score) {
         s->best = *d;
         s->best_score = score;

@@ -1,11 +1,11 @@
 /* Two QPs cannot talk until each knows the other's address, so they first meet over TCP.
  *
- *       client                       server
- *          |------- greeting ------->|  RTR, RTS
- *   RTR, RTS  <---- greeting --------|
- *          |-------- READY --------->|
- *          |         ...RDMA...      |
- *          |<------ FINISHED ------->|  each says it, and waits for the other's
+ *          client                    server
+ *             |------- greeting ------->|  RTR, RTS
+ *   RTR, RTS  |<------ greeting --------|
+ *             |-------- READY --------->|
+ *             |        ...RDMA...       |
+ *             |<------ FINISHED ------->|  each says it, and waits for the other's
  *
  * A greeting is the magic, the QP's address, the MTU (2 bytes), max_dest_rd_atomic (1),
  * the length of the private data (2), and the private data, padded with zeros. */
@@ -166,7 +166,8 @@ bool vl_await_ready(struct vl_link *link, int timeout_ms, struct vl_error *error
  * will send its last message again, and our QP must be there to answer. */
 bool vl_shutdown(struct vl_link *link, struct vl_error *error)
 {
-    return vl_tcp_send(link->socket, &(char){FINISHED}, 1, error) &&
+    link->finish_sent = link->finish_sent || vl_tcp_send(link->socket, &(char){FINISHED}, 1, error);
+    return link->finish_sent &&
            await_word(link, &link->peer_finished, "vl_shutdown", link->config.handshake_ms,
                       error) &&
            vl_stop(link, error);

@@ -2,7 +2,6 @@
 #define _GNU_SOURCE 1
 #include <errno.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/param.h>
 #include <sys/random.h>
 #include <unistd.h>

@@ -31,7 +31,7 @@ extern "C" {
 
 enum { VL_FOREVER = -1, VL_PRIVATE_BYTES = 256, VL_MAX_CALLERS = 256 };
 
-/* After ETIMEDOUT, or EINTR (a signal), vl_accept and the waits can be called again. */
+/* After ETIMEDOUT, or EINTR (a signal), vl_accept, vl_shutdown and the waits can be repeated. */
 struct vl_error {
     int code;         /* an errno value; ECONNRESET when the peer has gone */
     const char *call; /* what failed, such as "ibv_create_qp" */
@@ -48,7 +48,7 @@ struct vl_config {
     uint32_t max_sge;                  /* buffers in one request [1] */
     uint32_t max_inline_data;          /* a wish: link.max_inline_data is the answer [0] */
     struct ibv_cq *cq;                 /* to share, from vl_cq_create [NULL: one of its own] */
-    struct ibv_srq *srq;               /* to share [NULL: a receive queue of its own] */
+    struct ibv_srq *srq;               /* to share; max_recv_wr is then its size [NULL: none] */
     unsigned access;                   /* IBV_ACCESS_REMOTE_ flags: what the peer may do [0] */
     uint8_t max_rd_atomic;             /* READs and atomics that we have out at once [16] */
     uint8_t max_dest_rd_atomic;        /* those of the peer that we serve at once [16] */
@@ -118,11 +118,11 @@ struct vl_link {
     struct vl_address address, peer_address;
     uint32_t peer_mtu;
     uint8_t peer_max_dest_rd_atomic;
-    bool is_server, finish_reported;
+    bool is_server, finish_sent, finish_reported;
 };
 
 struct vl_listener {
-    int fd; /* for epoll: when it is readable, call vl_accept with a timeout of 0 */
+    int fd; /* for epoll: while it is readable, call vl_accept with a timeout of 0 */
     int socket;
     int callers[VL_MAX_CALLERS]; /* sockets whose request is not yet whole, or -1 */
     unsigned next_caller;
@@ -145,8 +145,8 @@ bool vl_create(struct vl_link *link, const struct vl_device *device, const struc
                struct vl_error *error);
 
 /* Connects the QP, and sends the peer up to VL_PRIVATE_BYTES, such as an address and rkey.
- * The client waits for the server's, and may then send. The server does not wait, so that
- * no client can stall it. If it is to send first, it calls vl_await_ready before that. */
+ * The client waits for the server's, and may then send. The server waits for no word from
+ * the client. If it is to send first, it calls vl_await_ready before that. */
 bool vl_start(struct vl_link *link, const void *data, size_t length, struct vl_error *error);
 bool vl_await_ready(struct vl_link *link, int timeout_ms, struct vl_error *error);
 
@@ -173,8 +173,8 @@ int vl_wait(struct vl_link *link, struct ibv_wc *wc, int max, int timeout_ms,
 
 /* A CQ for several links: wc.qp_num tells whose a completion is. Give it an entry for every
  * request that can be outstanding in all of them. A closed link's completions may still be
- * in it, or may never come. So with an SRQ, first vl_stop the link, wait for the event
- * IBV_EVENT_QP_LAST_WQE_REACHED and empty the CQ, or the SRQ can lose buffers. */
+ * in it, or may never come. So that an SRQ loses no buffer: vl_stop, await the event
+ * IBV_EVENT_QP_LAST_WQE_REACHED (briefly: Soft-RoCE on Linux 6.1 has none), poll, close. */
 struct ibv_cq *vl_cq_create(const struct vl_device *device, uint32_t entries,
                             struct vl_error *error);
 bool vl_cq_destroy(struct ibv_cq *cq, struct vl_error *error);

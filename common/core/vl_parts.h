@@ -2,7 +2,6 @@
 #pragma once
 
 #include <sys/socket.h>
-#include <time.h>
 
 #include "vl.h"
 
@@ -15,13 +14,7 @@ bool vl_fail(struct vl_error *error, const char *call, int code);
 bool vl_fail_with(struct vl_error *error, const char *call, int code, const char *cause, ...)
     __attribute__((format(printf, 4, 5)));
 
-/* Microseconds, on a clock that never steps. */
-static inline int64_t vl_now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (int64_t)time.tv_sec * 1000000 + time.tv_nsec / 1000;
-}
+int64_t vl_now(void); /* microseconds, on a clock that never steps */
 
 /* What remains of a timeout that began at `start`. */
 static inline int vl_time_left(int64_t start, int timeout_ms)

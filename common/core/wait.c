@@ -4,11 +4,18 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
-#include <string.h>
+#include <time.h>
 
 #include "vl_parts.h"
 
 enum { POLLS_PER_YIELD = 64 };
+
+int64_t vl_now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * 1000000 + time.tv_nsec / 1000;
+}
 
 /* Never waits. Only the first `count` entries are written; the rest keep what they held. */
 int vl_poll(struct ibv_cq *cq, struct ibv_wc *wc, int max, struct vl_error *error)
