@@ -6,11 +6,21 @@
  *          |----------- SEND request --------->|  copies it, posts the receive again
  *          |<---------- SEND reply ------------|
  *
+ * The words used below:
+ *   QP      queue pair: one end of a connection. You post requests to its send queue and its
+ *           receive queue, and the device carries them out in its own time.
+ *   CQ      completion queue: where the device reports each finished request, as an ibv_wc.
+ *   region  memory that ibv_reg_mr has made known to the device. It touches no other.
+ *
  * The rule that all of it serves: a SEND needs a receive to be waiting at the other end. So a
  * client has one request out at a time, and each side posts its receive before it sends.
  *
  * The server is one thread that sleeps in epoll and never waits for any one client. What goes
- * wrong with a client ends that client alone. */
+ * wrong with a client ends that client alone.
+ *
+ * To make it yours, start with answer() on the server and round_trip() on the client. For
+ * several requests in flight, give each its own pair of buffers and put their index in the
+ * wr_id, deepen both queues, and agree on the number in the private data. */
 #define _GNU_SOURCE 1
 #include <arpa/inet.h>
 #include <errno.h>
@@ -65,6 +75,8 @@ static bool report(const struct vl_error *error)
 
 /* ---- What both sides do ---- */
 
+/* The device copies the request itself before the post returns, so that can be on the stack.
+ * Only the buffer that it points to has to last until the completion. */
 static bool post_receive(struct connection *c)
 {
     struct ibv_sge buffer = {.addr = (uintptr_t)c->in, .length = c->size, .lkey = c->mr->lkey};
@@ -74,6 +86,8 @@ static bool post_receive(struct connection *c)
     return result == 0 || complain("ibv_post_recv failed", vl_explain_post(result));
 }
 
+/* Success here means only "queued". The device may read `out` much later, and reads it again
+ * if a packet is lost. How the SEND went, only its completion says. */
 static bool post_send(struct connection *c, uint32_t length)
 {
     struct ibv_sge buffer = {.addr = (uintptr_t)c->out, .length = length, .lkey = c->mr->lkey};
@@ -90,7 +104,8 @@ static bool post_send(struct connection *c, uint32_t length)
     return result == 0 || complain("ibv_post_send failed", vl_explain_post(result));
 }
 
-/* Status first: byte_len, too, means nothing in a failed completion. */
+/* Status first: byte_len, too, means nothing in a failed completion. A failure leaves the QP
+ * in the error state, where all else fails as well, so the connection is over. */
 static bool take_completion(struct connection *c, const struct ibv_wc *wc)
 {
     if (wc->status != IBV_WC_SUCCESS) {
@@ -143,6 +158,7 @@ static bool release(struct connection *c)
 
 /* ---- The client ---- */
 
+/* Starts, and ends, with a receive posted for the next reply. */
 static bool round_trip(struct connection *c, long round)
 {
     /* Each request differs from the last, so that a stale reply cannot pass. */
@@ -154,6 +170,7 @@ static bool round_trip(struct connection *c, long round)
     while (c->sending || c->receiving) {
         struct vl_error error;
         struct ibv_wc wc;
+        /* This watches the socket too, so a server that is killed is reported at once. */
         int count = vl_wait(&c->link, &wc, 1, TIMEOUT_MS, &error);
         if (count < 0)
             return report(&error);
@@ -167,10 +184,13 @@ static bool round_trip(struct connection *c, long round)
     return post_receive(c);
 }
 
+/* TCP carries the handshake and the goodbye. The messages never touch it. */
 static bool run_client(const struct options *options, const struct vl_device *device)
 {
     struct connection c = {.size = options->size};
     struct vl_error error;
+    /* This makes only the TCP connection. vl_start swaps the QPs' addresses over it, with our
+     * private data, and returns when the server's QP is ready for our first SEND. */
     if (!vl_connect(&c.link, options->host, options->port, TIMEOUT_MS, &error))
         return report(&error);
     uint32_t size = htonl(c.size); /* the peer's byte order may not be ours */
@@ -178,7 +198,8 @@ static bool run_client(const struct options *options, const struct vl_device *de
               (vl_start(&c.link, &size, sizeof size, &error) || report(&error));
     for (long round = 0; ok && round < options->count; round++)
         ok = round_trip(&c, round);
-    /* Without this the server could not tell our leaving from a crash. */
+    /* Without this the server could not tell our leaving from a crash. It also keeps our QP
+     * alive while the server may need it: if our last ACK was lost, the reply comes again. */
     ok = ok && (vl_shutdown(&c.link, &error) || report(&error));
     ok = release(&c) && ok;
     if (ok)
@@ -188,7 +209,17 @@ static bool run_client(const struct options *options, const struct vl_device *de
 
 /* ---- The server ---- */
 
-/* Each client has a CQ of its own, so when it goes, no completion of its stays behind. */
+/* Each client has a CQ of its own, so when it goes, no completion of its stays behind.
+ * Two flags say what a client's connection is doing:
+ *
+ *   receiving  sending
+ *      yes       no      idle
+ *      no        no      a request is in: answer it
+ *      yes       yes     the reply is on its way
+ *      no        yes     the next request is in, and must wait for `out`
+ *
+ * A client that sends ahead finds no receive posted. That delays or fails its own SEND, and
+ * costs us no memory. */
 struct server {
     struct connection clients[MAX_CLIENTS];
     struct vl_listener listener;
@@ -207,7 +238,8 @@ static bool watch(const struct server *s, int fd, uint32_t about)
            complain("epoll_ctl failed", strerror(errno));
 }
 
-/* Private data is whatever the other end cared to send. Check its length, then its meaning. */
+/* Private data is whatever the other end cared to send. Check its length, then its meaning:
+ * this number decides how much memory we pin for a stranger. */
 static bool read_size(struct connection *c)
 {
     uint32_t size = 0;
@@ -227,7 +259,8 @@ static void end_client(struct server *s, struct connection *c, bool ok)
     s->failed += !ok;
 }
 
-/* False only if the listener itself is in trouble. */
+/* Takes a client from its request to a working QP. One that we refuse just sees its socket
+ * close. False only if the listener itself is in trouble. */
 static bool admit(struct server *s, const struct vl_device *device, const struct vl_config *config)
 {
     struct connection c = {0};
@@ -239,7 +272,8 @@ static bool admit(struct server *s, const struct vl_device *device, const struct
     uint32_t place = 0;
     while (place < MAX_CLIENTS && s->clients[place].number != 0)
         place++;
-    /* The CQ is armed before the client can send, so its first request will wake us. */
+    /* Two descriptors speak for a client: its CQ's and its socket. The CQ is armed before
+     * vl_start lets the client send, so that its first request will wake us. */
     if ((place < MAX_CLIENTS || complain("refused a client", "The server is full.")) &&
         read_size(&c) && prepare(&c, device, config) && watch(s, vl_fd(c.link.cq), place) &&
         watch(s, c.link.socket, place) &&
@@ -252,7 +286,9 @@ static bool admit(struct server *s, const struct vl_device *device, const struct
     return true;
 }
 
-/* Your service goes here: the request is in `in`, and the reply goes in `out`. */
+/* Your service goes here. The request is the first `received` bytes of `in`: any length from
+ * 0 to `size`, so check it before you read a field. The reply goes in `out`. All other clients
+ * wait while this runs. */
 static bool answer(struct connection *c)
 {
     memcpy(c->out, c->in, c->received);
@@ -281,10 +317,12 @@ static void attend(struct server *s, struct connection *c)
 {
     struct vl_error error;
     bool ok = take_completions(c);
-    /* A request can come before the last reply's completion. It then waits in `in`. */
+    /* A request can come before the last reply's completion, if the ACK for that reply was
+     * lost. The device may then still need `out`, so the request waits in `in`. */
     if (ok && !c->receiving && !c->sending)
         ok = answer(c);
-    /* An idle QP never learns that its peer has gone. The socket does. */
+    /* An idle QP never learns that its peer has gone. The socket does, and it also brings
+     * word that the client has finished. After that word, vl_shutdown does not block. */
     vl_hear(&c->link);
     if (!ok)
         end_client(s, c, false);
@@ -302,6 +340,7 @@ static void log_device_events(const struct vl_device *device)
             complain(ibv_event_type_str(event.event_type), vl_explain_event(event.event_type));
 }
 
+/* No timeout: a server may be idle for as long as its clients like, and uses no CPU then. */
 static bool run_server(const struct options *options, const struct vl_device *device)
 {
     struct server s = {.epoll = epoll_create1(EPOLL_CLOEXEC)};
@@ -388,12 +427,15 @@ static struct options parse(int argc, char **argv)
 int main(int argc, char **argv)
 {
     struct options options = parse(argc, argv);
+    /* One request in each queue is all that we ever have. The CQ gets room for both. */
     options.config.max_send_wr = options.config.max_recv_wr = 1;
     /* Our protocol never lets a SEND find no receive. If a change of yours does, this makes it
      * fail at once, where the default would try again and again and hide the slip. */
     options.config.rnr_retry = 0;
     setvbuf(stdout, NULL, _IOLBF, 0); /* the log shows at once, in a pipe too */
 
+    /* All connections share the device and its protection domain. Closing it fails if a QP
+     * or a region is left, so the last call below is also a check for leaks. */
     struct vl_device device;
     struct vl_error error;
     if (!vl_device_open(&device, &options.config, &error)) {
