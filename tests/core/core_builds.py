@@ -15,8 +15,9 @@ ADDRESS = "address,undefined"
 
 def quietly(*argv, cwd=None):
     """Runs a command that has to succeed with no warning, and returns its stdout."""
-    done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=120,
-                          env={**os.environ, "PYTHONPATH": str(paths.SOURCE / "tools")})
+    # Little is passed on: `make test` exports its own flags, which are not a user's.
+    env = {"PATH": os.environ["PATH"], "PYTHONPATH": str(paths.SOURCE / "tools")}
+    done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=120, env=env)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
     return done.stdout
 

@@ -14,7 +14,7 @@ from verbslab.lab.pair import LISTENING, run_pair
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
     new("core", folder)
-    quietly("make", "-j2", "MAKEFLAGS=", cwd=folder)
+    quietly("make", "-j2", cwd=folder)
     sanitized(folder / "checked_echo", project.STARTER)
     sanitized(folder / "real_device", HERE / "real_device.c")
     sanitized(folder / "crowd", HERE / "crowd.c", "thread")

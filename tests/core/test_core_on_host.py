@@ -23,7 +23,7 @@ def made(tmp_path_factory):
     assert "verbslab pair ./rdma_echo" in new("core", folder)
     shipped = {str(file.relative_to(folder)): file.read_text()
                for file in folder.rglob("*") if file.is_file()}
-    quietly("make", "-j2", "MAKEFLAGS=", cwd=folder)
+    quietly("make", "-j2", cwd=folder)
     return folder, shipped
 
 
