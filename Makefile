@@ -5,11 +5,13 @@ WARNINGS ?= -Wall -Wextra
 # Debian's own Python comes first, because that is the one that apt gives pytest to.
 PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 
-LESSONS := pingpong read_loop write_notify
+# A lesson is a folder that has a lesson.ini.
+FOLDERS := $(patsubst %/lesson.ini,%,$(wildcard */lesson.ini advanced/*/lesson.ini))
+LESSONS := $(notdir $(FOLDERS))
 TWINS := $(LESSONS:%=%_broken)
-PATCHES := $(wildcard $(LESSONS:%=%/mistakes/*.patch))
+PATCHES := $(wildcard $(FOLDERS:%=%/mistakes/*.patch))
 # pingpong/mistakes/overpost.patch becomes pingpong_overpost.
-mistake_of = $(subst /mistakes/,_,$(1:.patch=))
+mistake_of = $(notdir $(subst /mistakes/,_,$(1:.patch=)))
 MISTAKES := $(call mistake_of,$(PATCHES))
 PROGRAMS := $(addprefix $(BUILD)/bin/,$(LESSONS) $(TWINS) $(MISTAKES))
 
@@ -21,7 +23,7 @@ endif
 FEATURES := $(if $(filter yes,$(RDMACM)),-DHAVE_RDMACM)
 VERBS_LIBS := $(if $(FEATURES),-lrdmacm) -libverbs
 COMPILE = $(CC) -std=c11 $(WARNINGS) $(FEATURES) $(CPPFLAGS) $(CFLAGS)
-COMMON_HEADERS := $(wildcard common/*.h)
+COMMON_HEADERS := $(wildcard common/*.h common/core/*.h)
 COMMON_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard common/*.c))
 # V=1 shows the commands, and `make -s` shows nothing.
 SILENT := $(findstring s,$(firstword -$(MAKEFLAGS)))
@@ -43,24 +45,26 @@ $(BUILD)/settings: FORCE
 	@echo '$(COMPILE) $(LDFLAGS)' | cmp -s - $@ || echo '$(COMPILE) $(LDFLAGS)' >$@
 
 $(BUILD)/common/%.o: common/%.c $(COMMON_HEADERS) $(BUILD)/settings
-	$(call SHOW,compile) $(COMPILE) -c -o $@ $<
+	$(call SHOW,compile) $(COMPILE) -DSEE_DOCS='" See docs/errors.md."' -c -o $@ $<
+$(BUILD)/common/core.o: $(wildcard common/core/*.c)
 
 # $(1) is the program and $(2) its source. -iquote lets a patched copy find ../common.
 define program_rule
 $(BUILD)/bin/$(1): $(2) $(COMMON_OBJECTS)
 	$$(call SHOW,build) $$(COMPILE) -iquote common -o $$@ $$^ $$(LDFLAGS) $$(VERBS_LIBS)
 endef
-$(foreach name,$(LESSONS) $(TWINS),\
-    $(eval $(call program_rule,$(name),$(name:%_broken=%)/$(name).c)))
+$(foreach folder,$(FOLDERS),$(foreach name,$(notdir $(folder) $(folder)_broken),\
+    $(eval $(call program_rule,$(name),$(folder)/$(name).c))))
 
-# $(1) is the patch and $(2) its lesson. The patched source is kept, for gdb.
+# $(1) is the patch and $(2) its lesson's source. The patched source is kept, for gdb.
 define mistake_rule
-$(BUILD)/mistakes/$(call mistake_of,$(1)).c: $(2)/$(2).c $(1) tools/apply-patch.awk \
+$(BUILD)/mistakes/$(call mistake_of,$(1)).c: $(2) $(1) tools/apply-patch.awk \
     | $(BUILD)/settings
-	$$(call SHOW,patch) awk -f tools/apply-patch.awk $(1) $(2)/$(2).c >$$@
+	$$(call SHOW,patch) awk -f tools/apply-patch.awk $(1) $(2) >$$@
 $(call program_rule,$(call mistake_of,$(1)),$(BUILD)/mistakes/$(call mistake_of,$(1)).c)
 endef
-$(foreach patch,$(PATCHES),$(eval $(call mistake_rule,$(patch),$(firstword $(subst /, ,$(patch))))))
+$(foreach folder,$(FOLDERS),$(foreach patch,$(filter $(folder)/%,$(PATCHES)),\
+    $(eval $(call mistake_rule,$(patch),$(folder)/$(notdir $(folder)).c))))
 
 $(BUILD)/bin/verbslab: tools/verbslab/launcher.in | $(BUILD)/settings
 	$(call SHOW,write) sed -e 's|@PROGRAMS@|.|' \

@@ -10,15 +10,13 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "core/vl_parts.h"
 #include "deadline.h"
-#include "queue_pair.h"
-#include "tcp.h"
 
 struct cm {
     struct rdma_event_channel *events;
     struct rdma_cm_id *listener; /* the server's; like a listening socket */
     struct rdma_cm_id *id;       /* like a connected one */
-    bool lent_context;           /* c->device.context is librdmacm's, not ours to close */
 };
 
 bool cm_available(const struct connection *c)
@@ -31,7 +29,7 @@ static bool call_failed(const char *call)
 {
     return fail("%s failed: %s\n"
                 "  rdma_cm needs the rdma_ucm module, and HOST must be an address of the server's\n"
-                "  RDMA port, not localhost. See docs/errors.md.",
+                "  RDMA port, not localhost." SEE_DOCS,
                 call, strerror(errno));
 }
 
@@ -55,10 +53,9 @@ static bool await_event(struct connection *c, enum rdma_cm_event_type wanted, co
     if (type == RDMA_CM_EVENT_CONNECT_REQUEST && !c->cm->id)
         c->cm->id = event->id; /* a new id, as accept() gives a new socket */
     rdma_ack_cm_event(event);  /* frees it; rdma_destroy_id() blocks until this */
-    return type == wanted ||
-           fail("rdma_cm reported %s (status %d) while waiting for %s\n"
-                "  Is HOST an address of the server's RDMA port? See docs/errors.md.",
-                rdma_event_str(type), status, what);
+    return type == wanted || fail("rdma_cm reported %s (status %d) while waiting for %s\n"
+                                  "  Is HOST an address of the server's RDMA port?" SEE_DOCS,
+                                  rdma_event_str(type), status, what);
 }
 
 static struct sockaddr *with_port(struct sockaddr_storage *address, uint16_t port)
@@ -74,7 +71,7 @@ static struct sockaddr *with_port(struct sockaddr_storage *address, uint16_t por
 static bool await_request(struct connection *c)
 {
     struct cm *cm = c->cm;
-    struct sockaddr_storage local = tcp_local_address(c->peer.socket);
+    struct sockaddr_storage local = vl_tcp_address(c->peer.socket, false);
     if (rdma_create_id(cm->events, &cm->listener, NULL, RDMA_PS_TCP) != 0)
         return call_failed("rdma_create_id");
     if (rdma_bind_addr(cm->listener, with_port(&local, 0)) != 0)
@@ -89,20 +86,20 @@ static bool await_request(struct connection *c)
 static bool find_route(struct connection *c)
 {
     struct cm *cm = c->cm;
-    int patience = (int)(c->options.timeout / MILLISECOND);
+    int timeout_ms = (int)(c->options.timeout / MILLISECOND);
     if (!peer_await(&c->peer, PEER_CM_PORT, c->options.timeout, "the server's rdma_cm port"))
         return false;
-    struct sockaddr_storage local = tcp_local_address(c->peer.socket);
-    struct sockaddr_storage server = tcp_remote_address(c->peer.socket);
+    struct sockaddr_storage local = vl_tcp_address(c->peer.socket, false);
+    struct sockaddr_storage server = vl_tcp_address(c->peer.socket, true);
     if (rdma_create_id(cm->events, &cm->id, NULL, RDMA_PS_TCP) != 0)
         return call_failed("rdma_create_id");
     /* From an IP address to a local device and the peer's GID, then to a path. */
     if (rdma_resolve_addr(cm->id, with_port(&local, 0), with_port(&server, c->peer.news.cm_port),
-                          patience) != 0)
+                          timeout_ms) != 0)
         return call_failed("rdma_resolve_addr");
     if (!await_event(c, RDMA_CM_EVENT_ADDR_RESOLVED, "the server's RDMA address"))
         return false;
-    if (rdma_resolve_route(cm->id, patience) != 0)
+    if (rdma_resolve_route(cm->id, timeout_ms) != 0)
         return call_failed("rdma_resolve_route");
     return await_event(c, RDMA_CM_EVENT_ROUTE_RESOLVED, "a route to the server");
 }
@@ -125,18 +122,32 @@ bool cm_open(struct connection *c)
     if (strcmp(name, c->device.name) != 0)
         return fail("rdma_cm reaches the peer through %s, not %s\n  Add -d %s.", name,
                     c->device.name, name);
-    device_close(&c->device);
-    c->device.context = context;
-    c->device.name = name;
-    c->cm->lent_context = true;
-    return true;
+    struct vl_error error;
+    struct vl_device borrowed = c->device;
+    borrowed.context = context;
+    borrowed.name = name;
+    bool closed = vl_device_close(&c->device, &error);
+    c->device = borrowed;
+    c->device.pd = NULL;
+    return (closed && vl_device_prepare(&c->device, &error)) || fail("%s", error.text);
+}
+
+struct ibv_context *cm_context(const struct connection *c)
+{
+    return c->cm->id ? c->cm->id->verbs : NULL;
 }
 
 /* rdma_cm sets the QP's access flags itself, and always allows remote writes. So
  * plan.remote_access goes unused, and the memory regions' flags are the only guard. */
-struct ibv_qp *cm_create_qp(struct connection *c, struct ibv_qp_init_attr *attr)
+static struct ibv_qp *make_qp(void *connection, struct ibv_qp_init_attr *attr)
 {
+    struct connection *c = connection;
     return rdma_create_qp(c->cm->id, c->pd, attr) == 0 ? c->cm->id->qp : NULL;
+}
+
+bool cm_create_qp(struct connection *c, const struct vl_config *config, struct vl_error *error)
+{
+    return vl_create_with(&c->link, &c->device, config, make_qp, c, error);
 }
 
 bool cm_connect(struct connection *c)
@@ -149,15 +160,16 @@ bool cm_connect(struct connection *c)
      * So one side's initiator_depth must not exceed the other's responder_resources.
      * iWARP calls them ORD and IRD. We agreed them in the hello. A server that has no
      * hello finds the client's numbers in the connect request, swapped to its own view. */
+    struct vl_config *config = &c->link.config;
     struct rdma_conn_param param = {
-        .initiator_depth = c->plan.max_rd_atomic,
-        .responder_resources = c->plan.max_dest_rd_atomic,
+        .initiator_depth = config->max_rd_atomic,
+        .responder_resources = config->max_dest_rd_atomic,
         /* iWARP has no use for these two: TCP resends, and a missing receive is fatal. */
-        .retry_count = RETRY_COUNT,
-        .rnr_retry_count = RNR_RETRY_COUNT,
+        .retry_count = config->retry_count,
+        .rnr_retry_count = config->rnr_retry,
     };
-    uint8_t timeout = ACK_TIMEOUT;
-    if (c->device.transport != IWARP &&
+    uint8_t timeout = config->ack_timeout;
+    if (c->device.transport != VL_IWARP &&
         rdma_set_option(c->cm->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, 1) != 0)
         detail("rdma_cm keeps its own ACK timeout: %s", strerror(errno));
 
@@ -178,8 +190,10 @@ int cm_event_fd(const struct connection *c)
     return c->cm ? c->cm->events->fd : -1;
 }
 
-bool cm_event_harmless(struct connection *c, const char *waiting_for)
+bool cm_events_harmless(struct connection *c, const char *waiting_for)
 {
+    if (poll(&(struct pollfd){cm_event_fd(c), POLLIN, 0}, 1, 0) <= 0)
+        return true;
     struct rdma_cm_event *event;
     if (rdma_get_cm_event(c->cm->events, &event) != 0)
         return call_failed("rdma_get_cm_event");
@@ -188,33 +202,35 @@ bool cm_event_harmless(struct connection *c, const char *waiting_for)
     if (type != RDMA_CM_EVENT_DISCONNECTED && type != RDMA_CM_EVENT_DEVICE_REMOVAL)
         return true;
     return fail("the connection was ended while we were waiting for %s\n"
-                "  rdma_cm reported %s. %s See docs/errors.md.",
+                "  rdma_cm reported %s. %s" SEE_DOCS,
                 waiting_for, rdma_event_str(type),
-                c->device.transport == IWARP ? "On iWARP, a SEND that finds no receive does that."
-                                             : "Is the peer still running?");
+                c->device.transport == VL_IWARP
+                    ? "On iWARP, a SEND that finds no receive does that."
+                    : "Is the peer still running?");
 }
 
 void cm_destroy_qp(struct connection *c)
 {
+    if (!c->cm || !c->link.qp)
+        return;
     rdma_disconnect(c->cm->id); /* fails harmlessly if there is no connection left */
     rdma_destroy_qp(c->cm->id);
+    c->link.qp = NULL;
 }
 
-void cm_close(struct connection *c)
+bool cm_close(struct connection *c)
 {
     struct cm *cm = c->cm;
     if (!cm)
-        return;
-    if (cm->lent_context)
-        c->device.context = NULL;
-    if (cm->id)
-        rdma_destroy_id(cm->id);
-    if (cm->listener)
-        rdma_destroy_id(cm->listener);
+        return true;
+    bool ok = (!cm->id || rdma_destroy_id(cm->id) == 0) &&
+              (!cm->listener || rdma_destroy_id(cm->listener) == 0);
+    ok = ok || fail("rdma_destroy_id failed: %s", strerror(errno));
     if (cm->events)
         rdma_destroy_event_channel(cm->events);
     free(cm);
     c->cm = NULL;
+    return ok;
 }
 
 #else /* Without librdmacm, cm_open() refuses, so c->cm stays NULL and the rest is unused. */
@@ -223,45 +239,20 @@ bool cm_available(const struct connection *c)
 {
     return fail("%s needs rdma_cm, and this program was built without it\n"
                 "  Install librdmacm-dev, and build again with -DHAVE_RDMACM and -lrdmacm.",
-                c->device.transport == IWARP ? "iWARP" : "--cm");
+                c->device.transport == VL_IWARP ? "iWARP" : "--cm");
 }
 
-bool cm_open(struct connection *c)
-{
-    return cm_available(c);
-}
-
-struct ibv_qp *cm_create_qp(struct connection *c, struct ibv_qp_init_attr *attr)
-{
-    (void)c, (void)attr;
-    return NULL;
-}
-
-bool cm_connect(struct connection *c)
-{
-    return cm_available(c);
-}
-
-int cm_event_fd(const struct connection *c)
-{
-    (void)c;
-    return -1;
-}
-
-bool cm_event_harmless(struct connection *c, const char *waiting_for)
-{
-    (void)c, (void)waiting_for;
-    return true;
-}
-
-void cm_destroy_qp(struct connection *c)
-{
-    (void)c;
-}
-
-void cm_close(struct connection *c)
-{
-    (void)c;
-}
+// clang-format off
+#define UNUSED __attribute__((unused))
+bool cm_open(struct connection *c) { return cm_available(c); }
+bool cm_connect(struct connection *c) { return cm_available(c); }
+struct ibv_context *cm_context(UNUSED const struct connection *c) { return NULL; }
+bool cm_create_qp(UNUSED struct connection *c, UNUSED const struct vl_config *config,
+                  UNUSED struct vl_error *error) { return false; }
+int cm_event_fd(UNUSED const struct connection *c) { return -1; }
+bool cm_events_harmless(UNUSED struct connection *c, UNUSED const char *what) { return true; }
+void cm_destroy_qp(UNUSED struct connection *c) {}
+bool cm_close(UNUSED struct connection *c) { return true; }
+// clang-format on
 
 #endif

@@ -1,5 +1,5 @@
 /* The second way to connect: rdma_cm, the connection manager. It finds the route,
- * exchanges the QPs' addresses and moves them to RTS, all of which queue_pair.c
+ * exchanges the QPs' addresses and moves them to RTS, all of which core/link.c
  * otherwise does by hand. iWARP has no other way.
  *
  * The TCP connection stays, for the run's parameters and the agreed shutdown.
@@ -14,17 +14,15 @@ bool cm_available(const struct connection *c);
 /* Gets as far as a QP can be made: the client has a route, the server a request. */
 bool cm_open(struct connection *c);
 
-struct ibv_qp *cm_create_qp(struct connection *c, struct ibv_qp_init_attr *attr);
+struct ibv_context *cm_context(const struct connection *c);
+bool cm_create_qp(struct connection *c, const struct vl_config *config, struct vl_error *error);
 
 /* The client connects and the server accepts. Both QPs end in RTS. */
 bool cm_connect(struct connection *c);
 
-/* A connection that ends with nothing posted gives no completion, only an event here.
- * When the descriptor (-1 without rdma_cm) is readable, the second call takes one. */
+/* The rest do nothing if rdma_cm is not used. A connection that ends with nothing posted
+ * gives no completion, only an event on this descriptor. */
 int cm_event_fd(const struct connection *c);
-bool cm_event_harmless(struct connection *c, const char *waiting_for);
-
+bool cm_events_harmless(struct connection *c, const char *waiting_for);
 void cm_destroy_qp(struct connection *c);
-
-/* Does nothing if rdma_cm was not used. */
-void cm_close(struct connection *c);
+bool cm_close(struct connection *c);

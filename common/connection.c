@@ -2,11 +2,13 @@
 #define _GNU_SOURCE
 #include "connection.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -15,145 +17,192 @@
 #include "meeting.h"
 #include "queue_pair.h"
 #include "stock_peer.h"
-#include "tcp.h"
 
-static void send_hello(struct connection *c)
+/* The core's settings, as the command line has them. */
+static struct vl_config configure(const struct options *o)
 {
-    const struct device *d = &c->device;
+    struct vl_config config = vl_defaults();
+    config.device = o->device;
+    config.port = o->ib_port;
+    config.gid_index = o->gid_index;
+    config.psn = o->psn;
+    config.service_level = o->service_level;
+    config.ack_timeout = o->ack_timeout;
+    /* Long enough for a software device on an emulated CPU. An adapter needs far less. */
+    config.spin_us = o->events ? 0 : 2000;
+    return config;
+}
+
+static bool open_device(struct connection *c)
+{
+    struct vl_config config = configure(&c->options);
+    struct vl_error error;
+    if (vl_device_close(&c->device, &error) &&
+        vl_device_open_near(&c->device, &config, c->peer.socket, &error))
+        return true;
+    if (error.code == ENODEV)
+        return fail("this machine has no RDMA device\n"
+                    "  `verbslab pair %s` runs this on virtual hosts that have one.\n"
+                    "  `verbslab doctor` shows how to get one here.",
+                    program_invocation_short_name);
+    return fail("%s\n  -d names a device, -i a port and -g a GID.", error.text);
+}
+
+static bool device_can_run(const struct vl_device *d, const struct parameters *run)
+{
+    /* The CQ has to hold the receives and, beside them, the sends of the deepest lesson. */
+    int most_receives = MIN(d->limits.max_qp_wr, d->limits.max_cqe - 2 * MAX_DEPTH);
+    if (run->size > d->port_state.max_msg_sz)
+        return fail("-s %u is more than %s carries in one message\n  Choose from 1 to %u.",
+                    run->size, d->name, d->port_state.max_msg_sz);
+    if (run->rx_depth > (uint32_t)MIN(d->limits.max_qp_wr, d->limits.max_cqe - 1))
+        return fail("-r %u is more than a queue of %s holds\n  Choose from 1 to %d.", run->rx_depth,
+                    d->name, MAX(most_receives, 1));
+    if (run->mtu > vl_port_mtu(d))
+        return fail("-m %u is more than port %u of %s carries\n"
+                    "  Choose a power of two from 256 to %u, or raise the link's MTU.",
+                    run->mtu, d->port, d->name, vl_port_mtu(d));
+    return true;
+}
+
+/* Makes the TCP connection, and opens the device that lies on its path. */
+static bool meet(struct connection *c)
+{
+    const struct options *o = &c->options;
+    /* A first look, so that a wrong -d or -s shows before anyone waits for anyone. */
+    if (!open_device(c) || !device_can_run(&c->device, &o->wanted))
+        return false;
+    if ((o->cm || c->device.transport == VL_IWARP) && !cm_available(c))
+        return false;
+    c->peer.socket = c->is_server ? await_client(o) : call_server(o);
+    return c->peer.socket >= 0 && open_device(c);
+}
+
+static bool agree(struct connection *c)
+{
+    const struct vl_device *d = &c->device;
     c->mine = (struct hello){
         .wanted = c->options.wanted,
-        .port_mtu = (uint16_t)device_mtu(d),
-        /* The QP attributes that these two bound have eight bits. */
+        .port_mtu = (uint16_t)vl_port_mtu(d),
         .max_qp_init_rd_atom = (uint8_t)MIN(d->limits.max_qp_init_rd_atom, UINT8_MAX),
-        .max_qp_rd_atom = (uint8_t)MIN(d->limits.max_qp_rd_atom, UINT8_MAX),
+        .max_qp_rd_atom = vl_max_reads_served(d),
         .transport = (uint8_t)d->transport,
-        .cm = c->options.cm || d->transport == IWARP,
+        .cm = c->options.cm || d->transport == VL_IWARP,
     };
     snprintf(c->mine.lesson, sizeof c->mine.lesson, "%s", c->options.lesson->name);
     uint8_t bytes[HELLO_BYTES];
     hello_encode(&c->mine, bytes);
-    tcp_send(c->peer.socket, bytes, sizeof bytes);
-}
-
-/* Makes the TCP connection, and opens the device that lies on its path. */
-static bool meet(struct connection *c, struct caller *peer)
-{
-    const struct options *o = &c->options;
-    /* A first look, so that a wrong -d or -s shows before anyone waits for anyone. */
-    if (!device_open(&c->device, o, NULL) || !device_can_run(&c->device, &o->wanted))
+    /* The server sends its hello even to a client that it will refuse, so both can say why. */
+    peer_send(&c->peer, bytes, sizeof bytes);
+    if (!receive_hello(c, bytes))
         return false;
-    if ((o->cm || c->device.transport == IWARP) && !cm_available(c))
-        return false;
-
-    if (c->is_server ? !await_client(o, peer) : (peer->socket = tcp_connect(o)) < 0)
-        return false;
-    c->peer.socket = peer->socket;
-    struct sockaddr_storage local = tcp_local_address(peer->socket);
-    device_close(&c->device);
-    return device_open(&c->device, o, &local);
-}
-
-static bool agree(struct connection *c, struct caller *peer)
-{
-    /* The server answers even a hello that it will refuse, so both can name the reason. */
-    if (peer->verdict != HELLO_STOCK_PEER)
-        send_hello(c);
-    if (!await_answer(&c->options, peer) || !speaks_our_protocol(&c->options, peer))
-        return false;
-    c->theirs = peer->hello;
-    if (c->theirs.wanted.abort_after && !(c->options.lesson->has & HAS_ABORT_AFTER))
+    if (!(c->options.lesson->has & HAS_ABORT_AFTER))
         c->theirs.wanted.abort_after = 0;
     return hello_agree(&c->mine, &c->theirs, &c->run);
 }
 
 bool connection_open(struct connection *c, struct options options)
 {
-    *c = (struct connection){.options = options, .is_server = !options.host, .peer.socket = -1};
+    *c = (struct connection){.options = options,
+                             .is_server = !options.host,
+                             .peer.socket = -1,
+                             .link.socket = -1,
+                             .alarms = -1};
     catch_interrupts();
-    struct caller peer = {.socket = -1};
-    if (!meet(c, &peer) || !(options.stock_peer ? stock_open(c, &peer) : agree(c, &peer)))
+    if (!meet(c) || !(options.stock_peer ? stock_open(c) : agree(c)))
         return false;
     apply_defaults(&c->run, options.lesson);
     if (!device_can_run(&c->device, &c->run) || ((c->mine.cm || c->theirs.cm) && !cm_open(c)))
         return false;
     detail("%s port %u, MTU %u: %" PRIu64 " %s of %u bytes", c->device.name, c->device.port,
            c->run.mtu, c->run.iters, options.lesson->unit, c->run.size);
-
-    /* A QP can use only the memory regions of its own protection domain. */
-    c->pd = ibv_alloc_pd(c->device.context);
-    return c->pd || fail("ibv_alloc_pd failed: %s\n  See docs/errors.md.", strerror(errno));
-}
-
-static void never_block_on(int fd)
-{
-    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+    c->pd = c->device.pd;
+    return true;
 }
 
 bool connection_create(struct connection *c, struct queue_plan plan)
 {
-    struct ibv_context *context = c->device.context;
+    struct vl_error error;
+    struct vl_config config = configure(&c->options);
+    config.mtu = c->run.mtu;
+    config.max_send_wr = plan.send_queue;
+    config.max_recv_wr = plan.recv_queue;
+    config.max_inline_data = plan.inline_bytes;
+    config.access = plan.remote_access;
+    config.max_rd_atomic = plan.max_rd_atomic;
+    config.max_dest_rd_atomic = plan.max_dest_rd_atomic;
+    config.rnr_retry = plan.rnr_retry;
+    config.gid_index = c->device.gid_index; /* meet() has chosen it */
+    config.cq = c->cq = vl_cq_create(&c->device, plan.completion_queue, &error);
+    bool made = c->cq && (c->cm ? cm_create_qp(c, &config, &error)
+                                : vl_create(&c->link, &c->device, &config, &error));
     c->plan = plan;
-    if (plan.completion_queue > (uint32_t)c->device.limits.max_cqe)
-        return fail("this run needs a CQ of %u entries, and the most that %s has is %d\n"
-                    "  Lower -r or --depth.",
-                    plan.completion_queue, c->device.name, c->device.limits.max_cqe);
-    c->channel = ibv_create_comp_channel(context);
-    if (!c->channel)
-        return fail("ibv_create_comp_channel failed: %s\n  See docs/errors.md.", strerror(errno));
-    /* We sleep in poll(2), on several descriptors and with a deadline. */
-    never_block_on(c->channel->fd);
-    never_block_on(context->async_fd);
+    c->qp = c->link.qp;
+    c->max_inline = c->link.max_inline_data;
+    return made || fail("%s\n  -r and --depth set the sizes of the queues.", error.text);
+}
 
-    c->cq = ibv_create_cq(context, (int)plan.completion_queue, NULL, c->channel, 0);
-    if (!c->cq)
-        return fail("ibv_create_cq failed for %u entries: %s\n"
-                    "  Lower -r or --depth, or raise `ulimit -l`.",
-                    plan.completion_queue, strerror(errno));
-    return qp_create(c);
+static void describe(const char *whose, const struct vl_address *address)
+{
+    char gid[INET6_ADDRSTRLEN];
+    detail("%s QP: number %#x, first PSN %#x, LID %u, GID %s", whose, address->qpn, address->psn,
+           address->lid, inet_ntop(AF_INET6, &address->gid, gid, sizeof gid));
+}
+
+bool qp_connect(struct connection *c)
+{
+    struct vl_error error;
+    c->link.peer_address = c->peer.news.address;
+    describe("our", &c->link.address);
+    describe("the peer's", &c->link.peer_address);
+    if (!vl_to_rtr(&c->link, &error) || !vl_to_rts(&c->link, &error))
+        return fail("%s\n  -v shows both GIDs, and -g chooses ours." SEE_DOCS, error.text);
+    detail("QP %#x is in RTS", c->qp->qp_num);
+    return true;
 }
 
 static bool connect_by_hand(struct connection *c)
 {
-    struct peer_news mine = {.address = qp_own_address(c)};
-    peer_tell(&c->peer, PEER_ADDRESS, &mine);
+    peer_tell(&c->peer, PEER_ADDRESS, &(struct peer_news){.address = c->link.address});
     return peer_await(&c->peer, PEER_ADDRESS, c->options.timeout, "the address of the peer's QP") &&
-           qp_connect(c, &mine.address, &c->peer.news.address);
+           qp_connect(c);
+}
+
+/* A QP drops what arrives before it is in RTR. Send nothing until the peer's is. */
+static bool await_ready(struct connection *c)
+{
+    peer_tell(&c->peer, PEER_READY, NULL);
+    return peer_await(&c->peer, PEER_READY, c->options.timeout, "the peer's QP to be ready");
 }
 
 bool connection_start(struct connection *c)
 {
-    if (c->options.stock_peer) {
-        if (!stock_start(c))
-            return false;
-    } else {
-        if (!(c->cm ? cm_connect(c) : connect_by_hand(c)))
-            return false;
-        /* A QP drops what arrives before it is in RTR. Send nothing until the peer's is. */
-        peer_tell(&c->peer, PEER_READY, NULL);
-        if (!peer_await(&c->peer, PEER_READY, c->options.timeout, "the peer's QP to be ready"))
-            return false;
-    }
+    if (c->options.stock_peer ? !stock_start(c)
+                              : !(c->cm ? cm_connect(c) : connect_by_hand(c)) || !await_ready(c))
+        return false;
+    int sources[] = {c->device.context->async_fd, c->peer.socket, cm_event_fd(c)};
+    c->alarms = epoll_create1(EPOLL_CLOEXEC);
+    for (int i = 0; i < 3; i++)
+        if (sources[i] >= 0 && epoll_ctl(c->alarms, EPOLL_CTL_ADD, sources[i],
+                                         &(struct epoll_event){.events = EPOLLIN}) != 0)
+            return fail("cannot make an epoll set: %s\n  Raise `ulimit -n`.", strerror(errno));
     c->started = now();
     return true;
 }
 
-static void released(const char *call, int error)
-{
-    if (error)
-        note("%s failed: %s. Something still uses it: see docs/errors.md.", call, strerror(error));
-}
-
-void connection_close(struct connection *c)
+bool connection_close(struct connection *c)
 {
     /* The reverse of the order of making: nothing goes while another thing refers to it. */
-    if (c->cq)
-        released("ibv_destroy_cq", ibv_destroy_cq(c->cq));
-    if (c->channel)
-        released("ibv_destroy_comp_channel", ibv_destroy_comp_channel(c->channel));
-    if (c->pd)
-        released("ibv_dealloc_pd", ibv_dealloc_pd(c->pd));
-    cm_close(c);
-    device_close(&c->device);
+    struct vl_error error;
+    bool ok = vl_cq_destroy(c->cq, &error) || fail("%s" SEE_DOCS, error.text);
+    if (c->cm && c->device.context == cm_context(c))
+        c->device.context = NULL; /* it is librdmacm's to close */
+    ok = (vl_device_close(&c->device, &error) || fail("%s" SEE_DOCS, error.text)) && ok;
+    ok = cm_close(c) && ok;
+    if (c->alarms >= 0)
+        close(c->alarms);
     if (c->peer.socket >= 0)
         close(c->peer.socket);
+    free(c->ledger.signaled);
+    return ok;
 }

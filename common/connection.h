@@ -1,4 +1,5 @@
-/* One RC queue pair, connected to one peer. A program makes these calls in order:
+/* One run of a lesson: the core's link to one peer, and what the two sides have agreed.
+ * A lesson makes these calls in order:
  *
  *   connection_open     meet the peer over TCP, open the device, agree on c->run
  *   connection_create   make the CQ and the QP, which nobody can reach yet
@@ -13,8 +14,10 @@
  * The handshake has no authentication: whoever reaches the TCP port first is the peer. */
 #pragma once
 
-#include "device.h"
+#include "core/vl.h"
 #include "errors.h"
+#include "hello.h"
+#include "latency.h"
 #include "ledger.h"
 #include "peer.h"
 
@@ -26,16 +29,7 @@ struct queue_plan {
     unsigned remote_access;          /* IBV_ACCESS_REMOTE_ flags: what the peer may do */
     uint8_t max_rd_atomic;           /* READs that we may have outstanding */
     uint8_t max_dest_rd_atomic;      /* READs that the peer may have outstanding */
-};
-
-/* What completions.c remembers between calls. */
-struct waiter {
-    bool books_closed; /* after a failure, the ledger no longer matches the CQ */
-    bool progressed;   /* the last poll found something */
-    uint64_t patience; /* how long the next spin goes before it yields; 0 before the first */
-    uint32_t sleeps_due, penalty; /* waits that skip the spin: now, and after the next vain one */
-    uint64_t next_heartbeat;
-    uint64_t signs_of_life, last_sign, silence; /* the peer's: how many, when, how long since */
+    uint8_t rnr_retry;               /* further tries of a SEND that finds no receive */
 };
 
 struct connection {
@@ -47,18 +41,23 @@ struct connection {
     struct ibv_cq *cq;
     struct ibv_qp *qp;
     uint32_t max_inline;
-    struct ledger ledger;
-    uint64_t done; /* how many of run.iters are complete and verified */
+    uint64_t done;                /* how many of run.iters are complete */
+    struct tally sends, receives; /* for the report; connection_wait counts the successes */
+    struct ledger ledger;         /* stays empty unless the program uses ledger.h */
 
     /* For common/. */
     struct options options;
-    struct device device;
-    struct peer peer;
     struct queue_plan plan;
-    struct ibv_comp_channel *channel;
+    struct vl_device device;
+    struct vl_link link;
+    struct peer peer;
     struct cm *cm; /* NULL unless rdma_cm makes the connection */
-    struct waiter waiter;
+    int alarms;    /* an epoll descriptor: all but the CQ that can end a wait */
+    bool stopped;  /* we have moved the QP to ERR */
     uint64_t started, elapsed;
+    uint64_t next_heartbeat, signs_of_life, last_sign; /* see waiting.c */
+    struct latency round_trips;
+    uint64_t lapped; /* receives that round_trips has seen */
 };
 
 bool connection_open(struct connection *c, struct options options);
@@ -67,4 +66,4 @@ bool connection_start(struct connection *c);
 
 /* `ok` is whether all went well here. Returns whether it did on both sides. */
 bool connection_finish(struct connection *c, bool ok);
-void connection_close(struct connection *c);
+bool connection_close(struct connection *c);

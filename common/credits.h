@@ -1,4 +1,4 @@
-/* The arithmetic of credit flow control. A credit is the receiver's promise that it
+/* The arithmetic of credit flow control, for programs of your own. A credit is the receiver's promise that it
  * has room for one more message. `ring` is how many it has room for in all. */
 #pragma once
 

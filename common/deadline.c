@@ -45,12 +45,10 @@ bool interrupted(void)
 
 bool wait_until(struct pollfd *watch, int count, uint64_t deadline)
 {
-    /* A signal ends ppoll(), but one that comes just before the call does not.
-     * Sleeping in slices bounds how long that one goes unnoticed. */
     while (!interrupted()) {
         uint64_t time = now();
         uint64_t left = deadline > time ? deadline - time : 0;
-        struct timespec slice = {.tv_nsec = (long)MIN(left, 250 * MILLISECOND)};
+        struct timespec slice = {.tv_nsec = (long)MIN(left, SLICE_MS * MILLISECOND)};
         if (ppoll(watch, (nfds_t)count, &slice, NULL) > 0)
             return true;
         if (now() >= deadline)

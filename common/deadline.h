@@ -1,5 +1,4 @@
-/* Time, and the one place where these programs block. Every wait has a deadline,
- * and Ctrl-C ends any of them. */
+/* Time. Every wait of a lesson has a deadline, and Ctrl-C ends any of them. */
 #pragma once
 
 #include <poll.h>
@@ -11,6 +10,10 @@
 #define MILLISECOND (1000 * MICROSECOND)
 #define SECOND (1000 * MILLISECOND)
 #define NEVER UINT64_MAX
+
+/* A signal ends a sleep, but one that comes just before it does not. Sleeping in slices
+ * bounds how long that one goes unnoticed. */
+enum { SLICE_MS = 250 };
 
 uint64_t now(void);
 

@@ -6,6 +6,11 @@
 
 #include <stdbool.h>
 
+/* Ends a message, where the program is built beside the manual. */
+#ifndef SEE_DOCS
+#define SEE_DOCS ""
+#endif
+
 #define PRINTF_LIKE __attribute__((format(printf, 1, 2)))
 
 /* Prints an error and returns false, so that `return fail(...)` does both.

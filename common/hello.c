@@ -1,3 +1,4 @@
+#define _GNU_SOURCE
 #include "hello.h"
 
 #include <ctype.h>
@@ -5,8 +6,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "core/vl_parts.h"
 #include "errors.h"
-#include "wire.h"
 
 static const char magic[8] = {'v', 'e', 'r', 'b', 's', 'l', 'a', 'b'};
 static const char *const transport_names[] = {"InfiniBand", "RoCE", "iWARP"};
@@ -15,20 +16,20 @@ void hello_encode(const struct hello *hello, uint8_t bytes[HELLO_BYTES])
 {
     memcpy(bytes, magic, sizeof magic);
     uint8_t *at = bytes + sizeof magic;
-    wire_put(&at, HELLO_VERSION, 2);
+    vl_put(&at, HELLO_VERSION, 2);
     memcpy(at, hello->lesson, LESSON_NAME_BYTES);
     at += LESSON_NAME_BYTES;
-    wire_put(&at, hello->wanted.iters, 8);
-    wire_put(&at, hello->wanted.abort_after, 8);
-    wire_put(&at, hello->wanted.size, 4);
-    wire_put(&at, hello->wanted.rx_depth, 4);
-    wire_put(&at, hello->wanted.depth, 4);
-    wire_put(&at, hello->wanted.mtu, 4);
-    wire_put(&at, hello->port_mtu, 2);
-    wire_put(&at, hello->max_qp_init_rd_atom, 1);
-    wire_put(&at, hello->max_qp_rd_atom, 1);
-    wire_put(&at, hello->transport, 1);
-    wire_put(&at, hello->cm, 1);
+    vl_put(&at, hello->wanted.iters, 8);
+    vl_put(&at, hello->wanted.abort_after, 8);
+    vl_put(&at, hello->wanted.size, 4);
+    vl_put(&at, hello->wanted.rx_depth, 4);
+    vl_put(&at, hello->wanted.depth, 4);
+    vl_put(&at, hello->wanted.mtu, 4);
+    vl_put(&at, hello->port_mtu, 2);
+    vl_put(&at, hello->max_qp_init_rd_atom, 1);
+    vl_put(&at, hello->max_qp_rd_atom, 1);
+    vl_put(&at, hello->transport, 1);
+    vl_put(&at, hello->cm, 1);
 }
 
 static bool is_mtu(uint32_t bytes)
@@ -50,17 +51,17 @@ static bool decode_fields(const uint8_t *at, struct hello *hello)
     struct parameters *wanted = &hello->wanted;
     memcpy(hello->lesson, at, LESSON_NAME_BYTES);
     at += LESSON_NAME_BYTES;
-    wanted->iters = wire_get(&at, 8);
-    wanted->abort_after = wire_get(&at, 8);
-    wanted->size = (uint32_t)wire_get(&at, 4);
-    wanted->rx_depth = (uint32_t)wire_get(&at, 4);
-    wanted->depth = (uint32_t)wire_get(&at, 4);
-    wanted->mtu = (uint32_t)wire_get(&at, 4);
-    hello->port_mtu = (uint16_t)wire_get(&at, 2);
-    hello->max_qp_init_rd_atom = (uint8_t)wire_get(&at, 1);
-    hello->max_qp_rd_atom = (uint8_t)wire_get(&at, 1);
-    hello->transport = (uint8_t)wire_get(&at, 1);
-    uint64_t cm = wire_get(&at, 1);
+    wanted->iters = vl_get(&at, 8);
+    wanted->abort_after = vl_get(&at, 8);
+    wanted->size = (uint32_t)vl_get(&at, 4);
+    wanted->rx_depth = (uint32_t)vl_get(&at, 4);
+    wanted->depth = (uint32_t)vl_get(&at, 4);
+    wanted->mtu = (uint32_t)vl_get(&at, 4);
+    hello->port_mtu = (uint16_t)vl_get(&at, 2);
+    hello->max_qp_init_rd_atom = (uint8_t)vl_get(&at, 1);
+    hello->max_qp_rd_atom = (uint8_t)vl_get(&at, 1);
+    hello->transport = (uint8_t)vl_get(&at, 1);
+    uint64_t cm = vl_get(&at, 1);
     hello->cm = cm == 1;
     return is_name(hello->lesson) && wanted->iters <= MAX_ITERS &&
            wanted->abort_after <= MAX_ITERS && wanted->size <= MAX_SIZE &&
@@ -78,7 +79,7 @@ static enum hello_verdict stock_or_junk(const uint8_t *bytes, size_t length)
         if (shape[i] == ':' ? bytes[i] != ':' : !isxdigit(bytes[i]))
             return HELLO_JUNK;
     }
-    return HELLO_STOCK_PEER;
+    return length < STOCK_BYTES ? HELLO_INCOMPLETE : HELLO_STOCK_PEER;
 }
 
 enum hello_verdict hello_decode(const uint8_t *bytes, size_t length, struct hello *hello)
@@ -88,7 +89,7 @@ enum hello_verdict hello_decode(const uint8_t *bytes, size_t length, struct hell
     if (length < sizeof magic + 2)
         return HELLO_INCOMPLETE;
     const uint8_t *at = bytes + sizeof magic;
-    if (wire_get(&at, 2) != HELLO_VERSION)
+    if (vl_get(&at, 2) != HELLO_VERSION)
         return HELLO_OTHER_VERSION;
     if (length < HELLO_BYTES)
         return HELLO_INCOMPLETE;
@@ -131,6 +132,11 @@ bool hello_agree(const struct hello *mine, const struct hello *theirs, struct pa
     if (!compatible("-s", a->size, b->size) || !compatible("-n", a->iters, b->iters) ||
         !compatible("--abort-after", a->abort_after, b->abort_after))
         return false;
+    uint64_t iters = MAX(a->iters, b->iters), abort_after = MAX(a->abort_after, b->abort_after);
+    if (iters && abort_after >= iters)
+        return fail("the two sides differ: --abort-after %" PRIu64 " is not less than -n %" PRIu64
+                    "\n  Raise -n, or leave it out.",
+                    abort_after, iters);
 
     run->size = (uint32_t)settle("-s", a->size, b->size);
     run->iters = settle("-n", a->iters, b->iters);

@@ -1,14 +1,16 @@
 /* The first message in each direction of the TCP connection, and how two of them
  * become one set of run parameters. Nothing here touches a socket or a device.
- * docs/protocol.md has the layout. */
+ * hello_encode() shows the layout. */
 #pragma once
 
 #include <stddef.h>
 
+#include "core/vl.h"
 #include "options.h"
 
 enum { HELLO_VERSION = 1, HELLO_BYTES = 64, LESSON_NAME_BYTES = 16 };
-enum transport { INFINIBAND, ROCE, IWARP };
+enum { STOCK_BYTES = 52 }; /* LLLL:QQQQQQ:PPPPPP:, 32 digits of GID, and a zero byte */
+enum transport { INFINIBAND = VL_INFINIBAND, ROCE = VL_ROCE, IWARP = VL_IWARP };
 
 struct hello {
     char lesson[LESSON_NAME_BYTES];

@@ -1,12 +1,9 @@
-/* Keeps the books on work requests: each one posted is accounted for exactly once.
+/* Hands out wr_ids, and checks that each request posted is accounted for exactly once.
+ * It is for programs that want this done for them, with completions.h. The lessons choose
+ * their own wr_ids, and write_notify shows the idea.
  *
- * A failed completion has a valid wr_id, status, qp_num and vendor_err, and nothing
- * else: not even its opcode can be trusted. So the wr_id has to say all that we will
- * want to know, which is the kind of request and its number in its queue. Unsignaled
- * requests get their own too, because they do complete when they fail.
- *
- * Each queue of an RC QP completes in the order of posting, so two counters for each
- * are enough to spot a duplicate, a missing and an unknown completion. */
+ * A wr_id holds the kind of request and its number in its queue. Each queue of an RC QP
+ * completes in order, so counting spots a duplicate, a missing and an unknown completion. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -40,11 +37,11 @@ struct tally {
     uint64_t failed;  /* flushed ones too */
 };
 
-enum { LEDGER_MEMORY = 4096 }; /* more than any lesson's send queue holds */
-
 struct ledger {
     struct tally send, recv;
-    bool signaled[LEDGER_MEMORY]; /* of the latest sends, by number */
+    uint64_t reads;     /* posted so far */
+    uint64_t *signaled; /* the numbers of the signaled sends still outstanding, oldest first */
+    size_t owed, room;  /* how many there are, and how many fit */
 };
 
 /* Each returns the wr_id for the next request. Post requests in the order of these calls. */

@@ -1,123 +1,109 @@
+#define _GNU_SOURCE
 #include "meeting.h"
 
-#include <unistd.h>
+#include <errno.h>
+#include <netdb.h>
+#include <string.h>
+#include <sys/param.h>
 
 #include "deadline.h"
-#include "errors.h"
-#include "stock_peer.h"
-#include "tcp.h"
 
-enum { MAX_CALLERS = 16 };
-
-/* Takes in what the caller has sent. False if it has hung up. */
-static bool hear(struct caller *caller)
+static enum vl_verdict judge(int socket, const uint8_t *bytes, size_t length)
 {
-    bool open = tcp_receive(caller->socket, caller->bytes, &caller->length, HELLO_BYTES);
-    caller->verdict = hello_decode(caller->bytes, caller->length, &caller->hello);
-    if (caller->verdict == HELLO_STOCK_PEER && caller->length < STOCK_BYTES)
-        caller->verdict = HELLO_INCOMPLETE;
-    return open;
+    enum hello_verdict verdict = hello_decode(bytes, length, &(struct hello){0});
+    if (verdict != HELLO_JUNK)
+        return verdict == HELLO_INCOMPLETE ? VL_INCOMPLETE : VL_COMPLETE;
+    struct sockaddr_storage from = vl_tcp_address(socket, true);
+    char text[NI_MAXHOST] = "an unknown address";
+    getnameinfo((struct sockaddr *)&from, sizeof from, text, sizeof text, NULL, 0, NI_NUMERICHOST);
+    note("dropped a connection from %s: it sent something other than a valid hello", text);
+    return VL_JUNK;
 }
 
-static void drop(struct caller *caller, const char *why)
+int await_client(const struct options *o)
 {
-    if (caller->socket < 0)
-        return;
-    struct sockaddr_storage from = tcp_remote_address(caller->socket);
-    note("dropped a connection from %s: %s", address_text(&from), why);
-    close(caller->socket);
-    *caller = (struct caller){.socket = -1};
-}
-
-/* A new connection gets a free place, or that of the one that has idled longest. */
-static void admit(int listener, struct caller *callers)
-{
-    int socket = tcp_accept(listener);
-    if (socket < 0)
-        return;
-    struct caller *oldest = callers;
-    for (int i = 1; i < MAX_CALLERS; i++)
-        if (callers[i].since < oldest->since)
-            oldest = &callers[i];
-    drop(oldest, "it sent no hello");
-    *oldest = (struct caller){.socket = socket, .since = now()};
-}
-
-/* Waits on all connections at once, so that a silent one holds up no other. */
-static struct caller *look_for_client(const struct options *o, int listener, struct caller *callers)
-{
-    struct pollfd watch[MAX_CALLERS + 1] = {[MAX_CALLERS] = {listener, POLLIN, 0}};
-    for (int i = 0; i < MAX_CALLERS; i++)
-        watch[i] = (struct pollfd){callers[i].socket, POLLIN, 0};
-    wait_until(watch, MAX_CALLERS + 1, now() + 100 * MILLISECOND);
-
-    for (int i = 0; i < MAX_CALLERS; i++) {
-        struct caller *caller = &callers[i];
-        if (watch[i].revents && !hear(caller))
-            drop(caller, "it closed before its hello");
-        else if (caller->verdict == HELLO_JUNK)
-            drop(caller, "it sent something other than a valid hello");
-        else if (caller->verdict != HELLO_INCOMPLETE)
-            return caller;
-        else if (now() - caller->since > o->timeout)
-            drop(caller, "it sent no hello");
+    struct vl_listener listener;
+    struct vl_error error;
+    if (!vl_listen(&listener, o->bind, o->tcp_port, &error)) {
+        fail("%s\n  %s", error.text,
+             error.code == EADDRINUSE ? "Is another server running? Choose another port with -p."
+                                      : "Check -p, and that --bind is in `ip address`.");
+        return -1;
     }
-    if (watch[MAX_CALLERS].revents)
-        admit(listener, callers);
-    return NULL;
-}
-
-bool await_client(const struct options *o, struct caller *client)
-{
-    int listener = tcp_listen(o);
-    if (listener < 0)
-        return false;
     note("waiting for a client on TCP port %u", o->tcp_port);
-
-    struct caller callers[MAX_CALLERS], *found = NULL;
-    for (int i = 0; i < MAX_CALLERS; i++)
-        callers[i] = (struct caller){.socket = -1};
     uint64_t deadline = o->timeout_given ? now() + o->timeout : NEVER;
-    while (!found && !interrupted() && now() < deadline)
-        found = look_for_client(o, listener, callers);
-    if (found) {
-        *client = *found;
-        found->socket = -1;
+    int socket;
+    while ((socket = vl_tcp_accept(&listener, judge, SLICE_MS, &error)) < 0) {
+        if (error.code != ETIMEDOUT && error.code != EINTR)
+            fail("%s", error.text);
+        else if (interrupted() || now() >= deadline)
+            gave_up(o->timeout, "a client");
+        else
+            continue;
+        break;
     }
-    for (int i = 0; i < MAX_CALLERS; i++)
-        drop(&callers[i], "it sent no hello");
-    close(listener);
-    return found || gave_up(o->timeout, "a client");
+    vl_listener_close(&listener);
+    return socket;
 }
 
-bool await_answer(const struct options *o, struct caller *server)
+int call_server(const struct options *o)
 {
+    /* A silent address must not use up the time of the host's others. */
+    int each_ms = (int)(MIN(o->timeout, MAX(SECOND, o->timeout / 5)) / MILLISECOND);
     uint64_t deadline = now() + o->timeout;
-    while (server->verdict == HELLO_INCOMPLETE) {
-        if (!wait_until(&(struct pollfd){server->socket, POLLIN, 0}, 1, deadline))
-            return gave_up(o->timeout, "the server's hello");
-        if (!hear(server))
-            return fail("the connection closed while waiting for the server's hello\n  %s",
-                        o->stock_peer ? "See the server's output. On RoCE it needs -g."
-                                      : "See the server's output. If that is ibv_rc_pingpong, "
-                                        "run pingpong --stock-peer.");
+    struct vl_error error;
+    for (int round = 0;; round++) {
+        int socket = vl_tcp_connect(o->bind, o->host, o->tcp_port, each_ms, &error);
+        if (socket >= 0)
+            return socket;
+        if (strcmp(error.call, "connect") != 0) {
+            fail("%s", error.text);
+            return -1;
+        }
+        if (round == 0)
+            note("no server at %s port %u yet (%s); retrying for up to %g s", o->host, o->tcp_port,
+                 strerror(error.code), in_seconds(o->timeout));
+        pause_for(50 * MILLISECOND);
+        if (interrupted() || now() >= deadline)
+            break;
     }
-    return true;
+    fail("%s while waiting for a server at %s port %u: %s\n"
+         "  Start the server there (the same command, without HOST), and check -p.",
+         interrupted() ? "interrupted" : "timed out", o->host, o->tcp_port, strerror(error.code));
+    return -1;
 }
 
-bool speaks_our_protocol(const struct options *o, const struct caller *peer)
+static bool speaks_our_protocol(const struct options *o, enum hello_verdict verdict)
 {
-    if (peer->verdict == (o->stock_peer ? HELLO_STOCK_PEER : HELLO_VALID))
+    if (verdict == (o->stock_peer ? HELLO_STOCK_PEER : HELLO_VALID))
         return true;
-    if (peer->verdict == HELLO_STOCK_PEER)
+    if (verdict == HELLO_STOCK_PEER)
         return fail("the peer speaks the protocol of ibv_rc_pingpong\n"
                     "  To talk to it, run pingpong --stock-peer.");
-    if (peer->verdict == HELLO_VALID)
+    if (verdict == HELLO_VALID)
         return fail("the peer is not ibv_rc_pingpong\n  Leave out --stock-peer.");
-    if (peer->verdict == HELLO_OTHER_VERSION)
+    if (verdict == HELLO_OTHER_VERSION)
         return fail("the peer's handshake is not version %d, as ours is\n"
                     "  Build both sides from the same sources.",
                     HELLO_VERSION);
     return fail("what answers on TCP port %u is not a valid hello\n  Check HOST and -p.",
                 o->tcp_port);
+}
+
+bool receive_hello(struct connection *c, uint8_t bytes[HELLO_BYTES])
+{
+    const struct options *o = &c->options;
+    uint64_t deadline = now() + o->timeout;
+    enum hello_verdict verdict = HELLO_INCOMPLETE;
+    for (size_t have = 0; verdict == HELLO_INCOMPLETE;) {
+        if (!wait_until(&(struct pollfd){c->peer.socket, POLLIN, 0}, 1, deadline))
+            return gave_up(o->timeout, "the peer's hello");
+        if (!peer_receive(&c->peer, bytes, &have, HELLO_BYTES))
+            return fail("the connection closed while waiting for the peer's hello\n  %s",
+                        o->stock_peer ? "See the peer's output. On RoCE it needs -g."
+                                      : "See the peer's output. If that is ibv_rc_pingpong, "
+                                        "run pingpong --stock-peer.");
+        verdict = hello_decode(bytes, have, &c->theirs);
+    }
+    return speaks_our_protocol(o, verdict);
 }

@@ -1,25 +1,14 @@
-/* Waiting for the peer's hello. A server's port is open to anyone, so the server
- * also has to tell its client from port scanners and idle connections. */
+/* How the two sides of a lesson find each other, on the core's sockets. */
 #pragma once
 
-#include "hello.h"
+#include "connection.h"
+#include "core/vl_parts.h"
 
-/* A TCP connection, and what it has said so far. */
-struct caller {
-    int socket;
-    enum hello_verdict verdict;
-    uint64_t since;
-    uint8_t bytes[HELLO_BYTES];
-    size_t length;
-    struct hello hello; /* if the verdict is HELLO_VALID */
-};
+/* Each returns a socket, or -1. The server drops whoever does not speak like an RDMA peer,
+ * and with no --timeout it waits for as long as the user takes to start a client. */
+int await_client(const struct options *o);
+int call_server(const struct options *o);
 
-/* Listens until a connection speaks like an RDMA peer, and drops all others. With
- * no --timeout it waits for as long as the user takes to start a client. */
-bool await_client(const struct options *o, struct caller *client);
-
-/* Reads the server's answer from server->socket. */
-bool await_answer(const struct options *o, struct caller *server);
-
-/* True if the peer speaks the protocol that our options call for. */
-bool speaks_our_protocol(const struct options *o, const struct caller *peer);
+/* Waits for the peer's first message, which has to be of the kind that our options call
+ * for: a hello, which goes to c->theirs, or with --stock-peer the text left in `bytes`. */
+bool receive_hello(struct connection *c, uint8_t bytes[HELLO_BYTES]);

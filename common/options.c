@@ -14,7 +14,8 @@
 #include "deadline.h"
 #include "errors.h"
 
-enum { TIMEOUT = 256, BIND, JSON, DEPTH, CONSUMER_DELAY, ABORT_AFTER, STOCK, CM, PSN, ARM_DELAY };
+enum { TIMEOUT = 256, BIND, JSON, DEPTH, CONSUMER_DELAY, ABORT_AFTER, STOCK, CM, PSN };
+enum { ARM_DELAY = PSN + 1, ACK_TIMEOUT };
 enum { MAX_DELAY = 10000000 };
 
 static const struct flag {
@@ -38,12 +39,14 @@ static const struct flag {
     {'l', 0, "sl", "N", 0, 15, "service level (0)"},
     {CM, 0, "cm", NULL, 0, 0, "connect through rdma_cm, as iWARP always does"},
     {TIMEOUT, 0, "timeout", "SECONDS", 0, 0, "give up after this long without progress (5)"},
+    {ACK_TIMEOUT, 0, "ack-timeout", "N", 1, 31, "resend after 4.096 us * 2^N (14: 67 ms)"},
     {CONSUMER_DELAY, HAS_CONSUMER_DELAY, "consumer-delay", "USEC", 0, MAX_DELAY,
      "slow the reader by this much for each message"},
     {ABORT_AFTER, HAS_ABORT_AFTER, "abort-after", "N", 1, MAX_ITERS,
      "after N messages, move the QP to ERR and drain it"},
     {STOCK, HAS_STOCK_PEER, "stock-peer", NULL, 0, 0, "the peer is ibv_rc_pingpong"},
-    {ARM_DELAY, 0, "arm-delay", "USEC", 0, MAX_DELAY, "pause before arming the CQ, to test a race"},
+    {ARM_DELAY, 0, "arm-delay", "USEC", 0, MAX_DELAY,
+     "pause in completions_arm(), if that is used"},
     {PSN, 0, "psn", "N", 0, 0xffffff, "first packet sequence number (random)"},
     {'c', 0, "chk", NULL, 0, 0, "no effect: the payload is always checked"},
     {JSON, 0, "json", NULL, 0, 0, "print the result as one line of JSON"},
@@ -79,7 +82,7 @@ static _Noreturn void help(const struct lesson *lesson)
         int width = printf("  %s %s", spelling(flag), flag->value ? flag->value : "");
         printf("%*s%s\n", 26 - width, "", flag->help);
     }
-    puts("\nExit status: 0 when every byte was verified, 1 when the run failed,\n"
+    puts("\nExit status: 0 when all went well on both sides, 1 when the run failed,\n"
          "2 for a wrong call.");
     exit(0);
 }
@@ -150,6 +153,7 @@ static void take(struct options *o, const struct flag *flag, const char *text)
     case TIMEOUT:        o->timeout = timeout(text); o->timeout_given = true; break;
     case CONSUMER_DELAY: o->consumer_delay = number * MICROSECOND; break;
     case ARM_DELAY:      o->arm_delay = number * MICROSECOND; break;
+    case ACK_TIMEOUT:    o->ack_timeout = (uint8_t)number; break;
     case STOCK:          o->stock_peer = true; break;
     case PSN:            o->psn = (int)number; break;
     case JSON:           o->json = true; break;
@@ -185,6 +189,7 @@ struct options parse_options(const struct lesson *lesson, int argc, char **argv)
                         .tcp_port = 18515,
                         .gid_index = -1,
                         .psn = -1,
+                        .ack_timeout = 14, /* short, so that a dead peer shows soon */
                         .timeout = 5 * SECOND,
                         .consumer_delay = lesson->consumer_delay * MICROSECOND};
     for (const struct flag *flag; (flag = next_flag(argc, argv));)

@@ -1,4 +1,4 @@
-/* The command line. docs/options.md describes it. */
+/* The lessons' command line. -h describes it. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,6 +9,7 @@ enum { MAX_SIZE = 1 << 30, MAX_RX_DEPTH = 1 << 24, MAX_DEPTH = 1024 };
 
 /* The options that not every lesson has. */
 enum { HAS_DEPTH = 1, HAS_CONSUMER_DELAY = 2, HAS_ABORT_AFTER = 4, HAS_STOCK_PEER = 8 };
+enum { HAS_ROUND_TRIPS = 16 }; /* report the times from one receive to the next */
 
 /* What a program tells common/ about itself. */
 struct lesson {
@@ -39,7 +40,7 @@ struct options {
     const char *device; /* NULL: choose */
     uint16_t tcp_port;
     uint8_t ib_port; /* 0: choose */
-    uint8_t service_level;
+    uint8_t service_level, ack_timeout;
     int gid_index;                               /* -1: choose */
     int psn;                                     /* -1: random */
     uint64_t timeout, consumer_delay, arm_delay; /* nanoseconds */

@@ -13,6 +13,7 @@
 #define WORD sizeof(uint64_t)
 
 static bool checking = true;
+static uint64_t compared;
 
 /* The compiler turns these memcpy calls into single loads and stores. */
 static uint64_t load(const uint8_t *at)
@@ -54,12 +55,12 @@ static bool describe_difference(const uint8_t *bytes, size_t size, uint64_t sequ
     uint64_t other = word < size / WORD ? load(bytes + word * WORD) - word * STEP : 0;
     if (other != 0 && other != sequence && other < UINT64_C(1) << 40)
         return fail("wrong data: expected message #%" PRIu64 ", but byte %zu is from #%" PRIu64 "\n"
-                    "  The buffer was %s. See docs/errors.md.",
+                    "  The buffer was %s." SEE_DOCS,
                     sequence, offset, other,
                     other > sequence ? "overwritten before it was read"
                                      : "read before the data arrived, or holds other data");
     return fail("wrong data: expected message #%" PRIu64 ", but byte %zu is 0x%02x, not 0x%02x\n"
-                "  Was the buffer read before the data arrived? See docs/errors.md.",
+                "  Was the buffer read before the data arrived?" SEE_DOCS,
                 sequence, offset, bytes[offset], byte_at(sequence, offset));
 }
 
@@ -75,7 +76,13 @@ bool payload_check(const void *buffer, size_t size, uint64_t sequence)
         difference |= load(bytes + i * WORD) ^ (sequence + i * STEP);
     for (size_t offset = words * WORD; offset < size; offset++)
         difference |= bytes[offset] ^ byte_at(sequence, offset);
+    compared += checking && difference == 0 ? size : 0;
     return difference == 0 || !checking || describe_difference(bytes, size, sequence);
+}
+
+uint64_t payload_bytes_compared(void)
+{
+    return compared;
 }
 
 void payload_stop_checking(void)

@@ -13,5 +13,8 @@ void payload_fill(void *buffer, size_t size, uint64_t sequence);
 /* Compares every byte, and on a difference says what it found instead. */
 bool payload_check(const void *buffer, size_t size, uint64_t sequence);
 
+/* How many bytes have passed that check so far. */
+uint64_t payload_bytes_compared(void);
+
 /* For a peer that does not send this pattern: from now on every payload passes. */
 void payload_stop_checking(void);

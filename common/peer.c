@@ -1,49 +1,59 @@
+#define _GNU_SOURCE
 #include "peer.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/param.h>
 
+#include "core/vl_parts.h"
 #include "deadline.h"
 #include "errors.h"
-#include "tcp.h"
-#include "wire.h"
 
 /* A message is one byte of type, then a body whose length the type fixes. The
  * peer sends no length, so it cannot send a wrong one. */
-static const size_t body_bytes[PEER_MESSAGES] = {
-    [PEER_CM_PORT] = 2, [PEER_ADDRESS] = 24, [PEER_DONE] = 16, [PEER_FAILED] = REASON_BYTES};
+static const size_t body_bytes[PEER_MESSAGES] = {[PEER_CM_PORT] = 2,
+                                                 [PEER_ADDRESS] = VL_ADDRESS_BYTES,
+                                                 [PEER_DONE] = 16,
+                                                 [PEER_FAILED] = REASON_BYTES};
+
+void peer_send(const struct peer *peer, const void *bytes, size_t length)
+{
+    if (peer->socket >= 0)
+        vl_tcp_send(peer->socket, bytes, length, &(struct vl_error){0});
+}
+
+bool peer_receive(const struct peer *peer, uint8_t *buffer, size_t *have, size_t capacity)
+{
+    ssize_t got = recv(peer->socket, buffer + *have, capacity - *have, 0);
+    *have += (size_t)MAX(got, 0);
+    return got > 0 || (got < 0 && errno == EAGAIN);
+}
 
 void peer_tell(struct peer *peer, enum peer_message message, const struct peer_news *news)
 {
     uint8_t bytes[sizeof peer->inbox] = {(uint8_t)message}, *at = bytes + 1;
     if (message == PEER_CM_PORT) {
-        wire_put(&at, news->cm_port, 2);
+        vl_put(&at, news->cm_port, 2);
     } else if (message == PEER_ADDRESS) {
-        wire_put(&at, news->address.lid, 2);
-        wire_put(&at, news->address.qpn, 3);
-        wire_put(&at, news->address.psn, 3);
-        memcpy(at, &news->address.gid, sizeof news->address.gid);
+        vl_put_address(&at, &news->address);
     } else if (message == PEER_DONE) {
-        wire_put(&at, news->done_count, 8);
-        wire_put(&at, news->done_time, 8);
+        vl_put(&at, news->done_count, 8);
+        vl_put(&at, news->done_time, 8);
     } else if (message == PEER_FAILED) {
         memcpy(at, news->failed_reason, REASON_BYTES);
     }
-    tcp_send(peer->socket, bytes, 1 + body_bytes[message]);
+    peer_send(peer, bytes, 1 + body_bytes[message]);
 }
 
 static void decode(enum peer_message message, const uint8_t *at, struct peer_news *news)
 {
     if (message == PEER_CM_PORT) {
-        news->cm_port = (uint16_t)wire_get(&at, 2);
+        news->cm_port = (uint16_t)vl_get(&at, 2);
     } else if (message == PEER_ADDRESS) {
-        news->address.lid = (uint16_t)wire_get(&at, 2);
-        news->address.qpn = (uint32_t)wire_get(&at, 3);
-        news->address.psn = (uint32_t)wire_get(&at, 3);
-        memcpy(&news->address.gid, at, sizeof news->address.gid);
+        news->address = vl_get_address(&at);
     } else if (message == PEER_DONE) {
-        news->done_count = wire_get(&at, 8);
-        news->done_time = wire_get(&at, 8);
+        news->done_count = vl_get(&at, 8);
+        news->done_time = vl_get(&at, 8);
     } else if (message == PEER_FAILED) {
         /* It will be printed: let no control character through to the terminal. */
         for (int i = 0; i < REASON_BYTES && at[i]; i++)
@@ -77,7 +87,7 @@ void peer_listen(struct peer *peer)
 {
     if (peer->socket < 0 || peer_lost(peer))
         return;
-    peer->closed = !tcp_receive(peer->socket, peer->inbox, &peer->length, sizeof peer->inbox);
+    peer->closed = !peer_receive(peer, peer->inbox, &peer->length, sizeof peer->inbox);
     uint64_t before = peer->progress_at;
     peer_parse(peer);
     if (peer->progress_at != before)

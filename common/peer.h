@@ -3,8 +3,7 @@
  * died, while a socket does. */
 #pragma once
 
-#include <infiniband/verbs.h>
-#include <stdbool.h>
+#include "core/vl.h"
 
 /* In the order in which they come. PROGRESS, FAILED and ALIVE can come at any time. */
 enum peer_message {
@@ -19,25 +18,19 @@ enum peer_message {
     PEER_MESSAGES
 };
 
-struct qp_address {
-    uint16_t lid;
-    uint32_t qpn, psn; /* 24 bits each */
-    union ibv_gid gid; /* all zero: reach me by LID alone */
-};
-
 enum { REASON_BYTES = 200 };
 
 /* The contents of the messages. Each message carries the fields named after it. */
 struct peer_news {
     uint16_t cm_port;
-    struct qp_address address;
-    uint64_t done_count, done_time;
+    struct vl_address address;
+    uint64_t done_count, done_time; /* a time of 0: I have not compared the payloads */
     char failed_reason[REASON_BYTES + 1];
 };
 
 struct peer {
     int socket; /* -1 if there is none */
-    bool closed, garbled;
+    bool closed, garbled, silent;
     bool heard[PEER_MESSAGES];
     struct peer_news news;
     uint64_t progress_at; /* when its last PEER_PROGRESS came */
@@ -45,6 +38,12 @@ struct peer {
     uint8_t inbox[1 + REASON_BYTES];
     size_t length;
 };
+
+/* Plain bytes. Sending reports nothing: a broken connection shows at the next read.
+ * Receiving adds what has arrived to the `*have` bytes in the buffer, up to `capacity`,
+ * and returns false, without a message, when the connection has ended. */
+void peer_send(const struct peer *peer, const void *bytes, size_t length);
+bool peer_receive(const struct peer *peer, uint8_t *buffer, size_t *have, size_t capacity);
 
 void peer_tell(struct peer *peer, enum peer_message message, const struct peer_news *news);
 

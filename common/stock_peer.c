@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "deadline.h"
+#include "meeting.h"
 #include "payload.h"
 #include "queue_pair.h"
-#include "tcp.h"
 
 static const char goodbye[] = "done";
 
@@ -24,7 +24,7 @@ static uint32_t hex(const uint8_t *text, int digits, bool *valid)
     return value;
 }
 
-bool stock_decode(const uint8_t text[STOCK_BYTES], struct qp_address *address)
+bool stock_decode(const uint8_t text[STOCK_BYTES], struct vl_address *address)
 {
     bool valid = text[4] == ':' && text[11] == ':' && text[18] == ':';
     address->lid = (uint16_t)hex(text, 4, &valid);
@@ -36,73 +36,53 @@ bool stock_decode(const uint8_t text[STOCK_BYTES], struct qp_address *address)
 }
 
 /* In one write, because the stock program reads it in one read. */
-static void send_address(struct connection *c, const struct qp_address *own)
+static void send_address(struct connection *c)
 {
+    const struct vl_address *own = &c->link.address;
     char text[64];
     int length = sprintf(text, "%04x:%06x:%06x:", own->lid, own->qpn, own->psn);
     for (size_t i = 0; i < sizeof own->gid.raw; i++)
         length += sprintf(text + length, "%02x", own->gid.raw[i]);
-    tcp_send(c->peer.socket, text, STOCK_BYTES);
+    peer_send(&c->peer, text, STOCK_BYTES);
 }
 
-static bool take_address(struct connection *c, const struct caller *peer)
+static bool take_address(struct connection *c)
 {
-    return speaks_our_protocol(&c->options, peer) &&
-           (stock_decode(peer->bytes, &c->peer.news.address) ||
+    uint8_t text[HELLO_BYTES];
+    return receive_hello(c, text) &&
+           (stock_decode(text, &c->peer.news.address) ||
             fail("the peer's address is malformed\n  Is it really ibv_rc_pingpong?"));
 }
 
-bool stock_open(struct connection *c, const struct caller *client)
+bool stock_open(struct connection *c)
 {
     c->run = c->options.wanted;
     if (c->run.mtu == 0)
-        c->run.mtu = MIN(1024, device_mtu(&c->device)); /* the stock program's default */
+        c->run.mtu = MIN(1024, vl_port_mtu(&c->device)); /* the stock program's default */
     payload_stop_checking();
     note("--stock-peer: the payload is not verified, and -s, -n and -m must match the peer's");
-    return !c->is_server || take_address(c, client);
-}
-
-static bool await_goodbye(struct connection *c)
-{
-    char text[sizeof goodbye];
-    uint64_t deadline = now() + c->options.timeout;
-    for (size_t have = 0; have < sizeof text;) {
-        if (!wait_until(&(struct pollfd){c->peer.socket, POLLIN, 0}, 1, deadline))
-            return gave_up(c->options.timeout, "the client's \"done\"");
-        if (!tcp_receive(c->peer.socket, text, &have, sizeof text))
-            return fail("the connection closed while waiting for the client's \"done\"\n"
-                        "  See the client's output.");
-    }
-    return true;
+    return !c->is_server || take_address(c);
 }
 
 bool stock_start(struct connection *c)
 {
-    struct qp_address own = qp_own_address(c), *peer = &c->peer.news.address;
     if (c->is_server) {
         /* The client sends as soon as it has our address, so be ready first. */
-        if (!qp_connect(c, &own, peer))
+        if (!qp_connect(c))
             return false;
-        send_address(c, &own);
-        if (!await_goodbye(c))
-            return false;
+        send_address(c);
+        char text[sizeof goodbye];
+        struct vl_error error;
+        if (!vl_tcp_receive(c->peer.socket, text, sizeof text,
+                            (int)(c->options.timeout / MILLISECOND), &error))
+            return fail("while waiting for the client's \"done\": %s", error.text);
     } else {
-        struct caller server = {.socket = c->peer.socket};
-        send_address(c, &own);
-        if (!await_answer(&c->options, &server) || !take_address(c, &server) ||
-            !qp_connect(c, &own, peer))
+        send_address(c);
+        if (!take_address(c) || !qp_connect(c))
             return false;
-        tcp_send(c->peer.socket, goodbye, sizeof goodbye);
+        peer_send(&c->peer, goodbye, sizeof goodbye);
     }
     close(c->peer.socket);
     c->peer.socket = -1;
-    return true;
-}
-
-bool stock_finish(void)
-{
-    /* The peer cannot say that it is done. Stay for a few of its retries, in case
-     * our last ACK was lost. */
-    pause_for(250 * MILLISECOND);
     return true;
 }

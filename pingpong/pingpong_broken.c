@@ -1,203 +1,198 @@
 /* pingpong_broken: never reposts a receive
  *
- * Symptom: The first 500 round trips pass. Then a send fails with "RNR retry counter
- *          exceeded".
- * Cause:   Each SEND uses up one receive, and this program posts receives only at the
- *          start. SEND 501 finds the queue empty, and the peer answers "receiver not
- *          ready".
- * Fix:     Repost each receive when it completes, before sending the reply.
- * Run:     verbslab pair pingpong_broken
- * Expect:  send #501 failed: RNR retry counter exceeded \(status 13\)
- * Expect-siw: rdma_cm reported RDMA_CM_EVENT_DISCONNECTED|send #501 failed
- * Rule:    recv-starved
- * Report:  1
- * Order:   10
- * Hint:    Run it with -r 10, then with -r 20. What decides which send fails?
- * Hint:    A receive serves for exactly one message. Count the calls of ibv_post_recv in
- *          a run.
- * Hint:    take_message() uses up a receive. What has to happen before the reply leaves?
+ * Symptom:  The first 500 round trips pass. Then a send fails with "RNR retry counter
+ *           exceeded".
+ * Cause:    Each SEND uses up one receive, and this program posts receives only at the
+ *           start. SEND 501 finds the queue empty, and the peer answers "receiver not
+ *           ready".
+ * Fix:      Repost each receive when it completes, before sending the reply.
+ * Run:      verbslab pair pingpong_broken
  */
+/* pingpong: SEND and receive, in a loop that can run for ever.
+ *
+ * The rule: a SEND must find a receive waiting for it. So post receives before the
+ * queue pair (QP) can be reached, and repost each one before the reply that invites
+ * the next SEND.
+ *
+ *       client                          server
+ *     post receives                   post receives
+ *          |---------- ping 1 ---------->|
+ *          |                             | check it, repost the receive
+ *          |<--------- pong 1 -----------|
+ *     check it, repost the receive       |
+ *          |---------- ping 2 ---------->|
+ *
+ * Each round gives each side two completions, one for its send and one for its receive.
+ * Start at client() and server(), and follow them into wait_for().
+ *
+ * The steps that hello took by hand to connect its QP, and to wait on the completion
+ * queue (CQ), are now behind the connection_ calls. The memory, the requests and what
+ * their completions mean are still ours. */
 #include <stdlib.h>
 
-#include "../common/completions.h"
-#include "../common/connection.h"
-#include "../common/latency.h"
-#include "../common/memory.h"
-#include "../common/payload.h"
-#include "../common/report.h"
+#include "../common/lesson.h"
 
 static const struct lesson lesson = {
     .name = "pingpong",
     .summary = "Sends a message back and forth over an RC queue pair, and checks every byte.",
     .unit = "round trips",
-    .has = HAS_STOCK_PEER,
+    .has = HAS_STOCK_PEER | HAS_ROUND_TRIPS,
     .rx_depth = 500,
 };
 
-/* Inlining saves the device a trip to memory, which matters only for small messages. */
-enum { SMALL_MESSAGE = 128 };
+static struct connection c;     /* c.run has the options: size (-s), iters (-n), rx_depth (-r) */
+static char *buffers;           /* number 0 to send from, and 1 to rx_depth to receive into */
+static struct ibv_mr *mr;       /* one memory region for them all */
+static uint64_t sent, received; /* completions so far, of each kind */
 
-struct pingpong {
-    struct connection c;
-    char *buffers; /* one to send from, then one for each posted receive */
-    struct ibv_mr *mr;
-    uint64_t sent, received; /* completions so far, of each kind */
-    struct latency round_trips;
-};
+/* A completion does not say which memory its request used. It only gives back the wr_id,
+ * 64 bits that are ours to choose. We choose the number of the buffer: that tells a send
+ * from a receive, and where a message has landed. */
+enum { SEND_BUFFER = 0 };
 
-/* Receives complete in the order of posting, so their buffers are used in turn, and
- * the number in a wr_id tells which buffer it had. */
-static char *receive_buffer(const struct pingpong *p, uint64_t wr_id)
+static char *buffer_at(uint64_t number)
 {
-    return p->buffers + (1 + wr_number(wr_id) % p->c.run.rx_depth) * p->c.run.size;
+    return buffers + number * c.run.size;
 }
 
-/* From this call until its completion is polled, the buffer belongs to the device. */
-static bool post_receive(struct pingpong *p)
+/* From this call until we poll its completion, the buffer belongs to the device. Messages
+ * fill the receives in the order of posting, so each needs a buffer of its own. A queue that
+ * already holds recv_queue of them refuses another, with ENOMEM. */
+static bool post_receive(uint64_t number)
 {
-    uint64_t wr_id = ledger_add_recv(&p->c.ledger);
-    struct ibv_sge buffer = {
-        .addr = (uintptr_t)receive_buffer(p, wr_id),
-        .length = p->c.run.size,
-        .lkey = p->mr->lkey, /* proves to the device that this memory is registered */
-    };
-    struct ibv_recv_wr wr = {.wr_id = wr_id, .sg_list = &buffer, .num_sge = 1}, *bad = &wr;
-    /* The call copies `wr` and `buffer`, so both can live on the stack. */
-    int error = ibv_post_recv(p->c.qp, &wr, &bad);
-    return error == 0 || post_refused(&p->c.ledger, bad->wr_id, error);
+    struct ibv_sge sge = {(uintptr_t)buffer_at(number), c.run.size, mr->lkey};
+    struct ibv_recv_wr wr = {.wr_id = number, .sg_list = &sge, .num_sge = 1}, *refused;
+    int error = ibv_post_recv(c.qp, &wr, &refused);
+    return error == 0 || post_failed("ibv_post_recv", error);
 }
 
-/* Call this only when the previous send has completed: there is one buffer to send
- * from, and until then the device may read it again, to resend a lost packet. */
-static bool post_send(struct pingpong *p, uint64_t round)
+/* Call this only when the previous send has completed. There is one buffer to send from,
+ * and until then the device may read it again, to resend a lost packet. */
+static bool post_send(uint64_t round)
 {
-    payload_fill(p->buffers, p->c.run.size, round);
-    struct ibv_sge buffer = {
-        .addr = (uintptr_t)p->buffers,
-        .length = p->c.run.size,
-        .lkey = p->mr->lkey,
-    };
+    payload_fill(buffer_at(SEND_BUFFER), c.run.size, round); /* a pattern for the peer to check */
+    struct ibv_sge sge = {(uintptr_t)buffer_at(SEND_BUFFER), c.run.size, mr->lkey};
     struct ibv_send_wr wr = {
+        .wr_id = SEND_BUFFER,
         .opcode = IBV_WR_SEND,
-        .sg_list = &buffer,
+        .sg_list = &sge,
         .num_sge = 1,
-        .send_flags = IBV_SEND_SIGNALED, /* ask for a completion: it frees the buffer */
+        .send_flags = IBV_SEND_SIGNALED, /* ask for a completion: it gives the buffer back */
     };
-    if (p->c.run.size <= p->c.max_inline)
-        wr.send_flags |= IBV_SEND_INLINE; /* the post copies the data into the request */
-    wr.wr_id = ledger_add_send(&p->c.ledger, &wr);
-
-    struct ibv_send_wr *bad = &wr;
-    int error = ibv_post_send(p->c.qp, &wr, &bad);
-    return error == 0 || post_refused(&p->c.ledger, bad->wr_id, error);
+    struct ibv_send_wr *refused;
+    int error = ibv_post_send(c.qp, &wr, &refused);
+    return error == 0 || post_failed("ibv_post_send", error);
 }
 
-static bool take_message(struct pingpong *p, const struct ibv_wc *wc)
+/* A send succeeds when the peer's device has acknowledged it. (On iWARP it is sooner: when
+ * our own TCP has the data.) That does not mean that the peer's program has seen it. */
+static bool take_send(const struct ibv_wc *wc)
 {
-    /* A SEND may be shorter than the receive. byte_len says how much really came. */
-    if (wc->byte_len != p->c.run.size)
+    sent++;
+    return wc->status == IBV_WC_SUCCESS || request_failed(&c, wc, "send", sent);
+}
+
+static bool take_message(const struct ibv_wc *wc)
+{
+    /* The status comes first. A failed completion keeps its wr_id, but its byte_len and
+     * its opcode mean nothing. */
+    received++;
+    if (wc->status != IBV_WC_SUCCESS)
+        return request_failed(&c, wc, "receive", received);
+
+    /* The peer decides how long a message is, up to the size of our receive. */
+    if (wc->byte_len != c.run.size)
         return fail("the peer sent %u bytes, not %u\n  Give both sides the same -s.", wc->byte_len,
-                    p->c.run.size);
-    if (!payload_check(receive_buffer(p, wc->wr_id), p->c.run.size, ++p->received))
+                    c.run.size);
+    if (!payload_check(buffer_at(wc->wr_id), c.run.size, received))
         return false;
 
     /* BUG: this message used up a receive, and no new one takes its place. */
     return true;
 }
 
-/* Takes completions as they come, until both counts are reached. It may be the
- * receive that comes first: the peer's message can arrive while the ACK for ours is
- * late or lost. So look at what each completion is, and never at its position. */
-static bool wait_for(struct pingpong *p, uint64_t sent, uint64_t received)
+/* Takes completions until both counts are reached. Each queue completes in order, but
+ * there is no order between the two: the peer's reply can be here while the ACK for our
+ * own message is late or lost. So look at what each completion is, never at its turn. */
+static bool wait_for(uint64_t sends, uint64_t receives)
 {
-    while (p->sent < sent || p->received < received) {
-        struct ibv_wc wc[2];
-        const char *what = p->received < received ? "the peer's message" : "our send to complete";
-        int count = completions_wait(&p->c, wc, 2, what);
-        if (count < 0)
+    while (sent < sends || received < receives) {
+        struct ibv_wc wc;
+        if (connection_wait(&c, &wc, 1, received < receives ? "a message" : "our send") < 0)
             return false;
-        for (int i = 0; i < count; i++) {
-            if (wr_kind(wc[i].wr_id) == WR_SEND)
-                p->sent++;
-            else if (!take_message(p, &wc[i]))
-                return false;
-        }
+        if (!(wc.wr_id == SEND_BUFFER ? take_send(&wc) : take_message(&wc)))
+            return false;
     }
     return true;
 }
 
-/* The two sides differ only in who speaks first. */
-static bool play(struct pingpong *p)
+/* A round is over when the ping has completed and the pong has come. */
+static bool client(void)
 {
-    uint64_t rounds = p->c.run.iters;
-    if (p->c.is_server && !wait_for(p, 0, 1))
-        return false;
-    for (uint64_t round = 1; round <= rounds; round++) {
-        if (!post_send(p, round))
+    for (uint64_t round = 1; round <= c.run.iters; round++) {
+        if (!post_send(round) || !wait_for(round, round))
             return false;
-        /* From one send to the next is a round trip. Read the clock while the message
-         * travels: whatever we do before the post, the peer has to wait for. */
-        latency_lap(&p->round_trips);
-
-        /* The client waits for this round's pong, the server for the next round's ping. */
-        uint64_t awaited = p->c.is_server && round < rounds ? round + 1 : round;
-        if (!wait_for(p, round, awaited))
-            return false;
-        p->c.done = round;
+        c.done = round;
     }
-    /* The client's last lap ends with the last pong. No ping answers that one, so the
-     * server counts its wait for the ACK only if it has no other lap. */
-    if (!p->c.is_server || rounds == 1)
-        latency_lap(&p->round_trips);
     return true;
 }
 
-static bool prepare(struct pingpong *p)
+/* A pong needs two things: this round's ping, and the buffer back from the last pong. */
+static bool server(void)
 {
-    const struct parameters *run = &p->c.run;
+    for (uint64_t round = 1; round <= c.run.iters; round++) {
+        if (!wait_for(round - 1, round) || !post_send(round))
+            return false;
+        c.done = round;
+    }
+    /* Posted is not delivered. Destroying the QP now could cut off the last pong. */
+    return wait_for(c.run.iters, c.run.iters);
+}
+
+/* Steps 3 to 7 of hello: size the queues, register the memory, post the first receives. */
+static bool prepare(void)
+{
     struct queue_plan plan = {
         .send_queue = 1,
-        .recv_queue = run->rx_depth,
+        .recv_queue = c.run.rx_depth,
         /* Room for all that is posted: if the QP fails, it all completes at once. */
-        .completion_queue = 1 + run->rx_depth,
-        .inline_bytes = run->size <= SMALL_MESSAGE ? run->size : 0,
+        .completion_queue = 1 + c.run.rx_depth,
+        /* A SEND that finds no receive is answered "receiver not ready" (RNR), and the
+         * sender's device can try again. 7 means for ever, which turns a missing receive
+         * into a slow program or a hang. With 0 it is an error at once, and a program
+         * that passes owes nothing to luck. */
+        .rnr_retry = 0,
     };
-    size_t bytes = (1 + (size_t)run->rx_depth) * run->size;
-    if (!connection_create(&p->c, plan) || !(p->buffers = memory_alloc(bytes)))
+    size_t bytes = (1 + (size_t)c.run.rx_depth) * c.run.size;
+    if (!connection_create(&c, plan) || !(buffers = memory_alloc(bytes)))
         return false;
 
-    /* Registering pins the memory and tells the device where it is. Receives write to
-     * it, hence LOCAL_WRITE. The peer needs no access: a SEND names no address. */
-    p->mr = ibv_reg_mr(p->c.pd, p->buffers, bytes, IBV_ACCESS_LOCAL_WRITE);
-    if (!p->mr)
+    /* Registering is slow, so do it once, not for each message. Receives write to this
+     * memory, hence LOCAL_WRITE. The peer needs no access: a SEND names no address. */
+    mr = ibv_reg_mr(c.pd, buffers, bytes, IBV_ACCESS_LOCAL_WRITE);
+    if (!mr)
         return registration_failed();
 
     /* The QP is in INIT: it takes receives, but no packet can reach it yet. Receives
-     * posted only after connection_start() would race with the peer's first SEND. */
-    for (uint32_t i = 0; i < run->rx_depth; i++)
-        if (!post_receive(p))
+     * posted only after connection_start() would race with the peer's first SEND.
+     *
+     * Here the peer never has two messages on their way. A program whose peer can send
+     * several without waiting needs as many receives as that. */
+    for (uint64_t number = 1; number <= c.run.rx_depth; number++)
+        if (!post_receive(number))
             return false;
     return true;
 }
 
 int main(int argc, char **argv)
 {
-    static struct pingpong p;
-    bool ok = connection_open(&p.c, parse_options(&lesson, argc, argv)) && prepare(&p) &&
-              connection_start(&p.c) && play(&p);
+    bool ok = connection_open(&c, parse_options(&lesson, argc, argv)) && prepare() &&
+              connection_start(&c) && (c.is_server ? server() : client());
 
     /* The QP goes first, because its posted receives still point into the buffers. */
-    ok = connection_finish(&p.c, ok);
-    if (p.mr)
-        ibv_dereg_mr(p.mr);
-    free(p.buffers);
-    connection_close(&p.c);
-
-    struct figure figures[] = {
-        {"median_usec", "round trip: median", latency_percentile(&p.round_trips, 50), "us"},
-        {"p99_usec", "99th percentile", latency_percentile(&p.round_trips, 99), "us"},
-        {"max_usec", "worst", latency_percentile(&p.round_trips, 100), "us"},
-        {0},
-    };
-    return ok && report(&p.c, 2, figures) ? 0 : 1;
+    ok = connection_finish(&c, ok);
+    ok = deregister(mr) && ok;
+    free(buffers);
+    ok = connection_close(&c) && ok;
+    return ok && report(&c, 2, NULL) ? 0 : 1; /* 2: messages in a round */
 }

@@ -1,30 +1,32 @@
 /* read_loop: RDMA READs back to back, paced by a sliding window.
  *
+ * A READ copies from the peer's memory into ours. It is one-sided: the peer's device
+ * serves it alone, and the program there posts nothing and gets no completion. So
+ * the owner of the data has to say where it is, and be told when the reader has
+ * finished. For those two messages we use SEND, as in pingpong.
+ *
  * The rule: agree with the peer how many READs may be outstanding, and post another
  * only when a completion has made room for it.
  *
  *       client (owns the data)            server (reads it)
- *          |--- advert: rkey, addr, size --->|  one SEND for each buffer,
- *          |--- advert: rkey, addr, size --->|  with no pause between them
+ *          |--- advert: addr, rkey, size --->|  one SEND for each buffer
  *          |<------------ READ 1 ------------|  \  at most `depth`
  *          |<------------ READ 2 ------------|  /  in flight
- *          |------------- data 1 ----------->|  now there is room
- *          |<------------ READ 3 ------------|  check data 1, and so on
- *          |<------------ receipt -----------|
+ *          |------------- data 1 ----------->|  check it: now there is room
+ *          |<------------ READ 3 ------------|
+ *          |<------------ receipt -----------|  a SEND: "I have finished"
  *
  * Two limits have one value here, but they guard different things. The QP attribute
  * max_rd_atomic guards the peer, whose device has to remember each READ it serves.
- * The window guards us: our send queue, and the buffers in which the data lands. */
+ * The window guards us: our send queue, and the buffers in which the data lands.
+ *
+ * Start at server() and post_read(). prepare() sets the QP attributes. */
 #define _GNU_SOURCE
 #include <endian.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "../common/completions.h"
-#include "../common/connection.h"
-#include "../common/memory.h"
-#include "../common/payload.h"
-#include "../common/report.h"
+#include "../common/lesson.h"
 
 static const struct lesson lesson = {
     .name = "read_loop",
@@ -34,7 +36,10 @@ static const struct lesson lesson = {
     .rx_depth = 32,
 };
 
-/* On the wire, so big-endian and without padding. */
+/* These cross the network, so they are big-endian and have no padding. An advert holds all
+ * that a READ needs: an address in the owner's process, and the remote key (rkey) of the
+ * region there. Registering gives a region two keys. The lkey is for our own requests, and
+ * the rkey for the peer's: it grants the remote access that the region was registered with. */
 union message {
     struct advert {
         uint64_t addr;
@@ -45,266 +50,227 @@ union message {
     } receipt;
 };
 
-struct buffer {
-    char *data;
-    struct ibv_mr *mr;
-};
+static struct connection c;
+static uint32_t depth, adverts;    /* READs in flight at most; buffers that the client lends */
+static union message *messages;    /* the adverts, then the receipt */
+static struct ibv_mr *messages_mr; /* one region for all of those */
+static char *buffers;              /* the client's data, or where the server's READs land */
+static struct ibv_mr **regions;    /* one for each buffer, then NULL */
+static uint64_t most_in_flight;    /* READs, for the report */
 
-struct read_loop {
-    struct connection c;
-    uint32_t depth, adverts;
-    union message *messages; /* the adverts, then the receipt */
-    struct ibv_mr *messages_mr;
-    struct buffer *buffers; /* client: one for each advert; server: where READs land, in turn */
-    uint32_t buffer_count;
-    uint64_t posted, in_flight, most_in_flight; /* READs */
-};
-
-static struct ibv_sge message_at(const struct read_loop *r, uint32_t index)
+/* SENDs and receives are as in pingpong, with the message's index as their wr_id. */
+static bool post_receive(uint32_t index)
 {
-    return (struct ibv_sge){(uintptr_t)&r->messages[index], sizeof *r->messages,
-                            r->messages_mr->lkey};
+    struct ibv_sge sge = {(uintptr_t)&messages[index], sizeof *messages, messages_mr->lkey};
+    struct ibv_recv_wr wr = {.wr_id = index, .sg_list = &sge, .num_sge = 1}, *refused;
+    int error = ibv_post_recv(c.qp, &wr, &refused);
+    return error == 0 || post_failed("ibv_post_recv", error);
 }
 
-static bool post_receive(struct read_loop *r, uint32_t index)
+static bool post_send(uint32_t index)
 {
-    struct ibv_sge message = message_at(r, index);
-    struct ibv_recv_wr wr = {.sg_list = &message, .num_sge = 1}, *bad = &wr;
-    wr.wr_id = ledger_add_recv(&r->c.ledger);
-    int error = ibv_post_recv(r->c.qp, &wr, &bad);
-    return error == 0 || post_refused(&r->c.ledger, bad->wr_id, error);
+    struct ibv_sge sge = {(uintptr_t)&messages[index], sizeof *messages, messages_mr->lkey};
+    struct ibv_send_wr wr = {.wr_id = index, .sg_list = &sge, .num_sge = 1}, *refused;
+    wr.opcode = IBV_WR_SEND;
+    wr.send_flags = IBV_SEND_SIGNALED;
+    int error = ibv_post_send(c.qp, &wr, &refused);
+    return error == 0 || post_failed("ibv_post_send", error);
 }
 
-static bool post_send(struct read_loop *r, uint32_t index)
+/* Waits for `count` of those to complete, in any order. A completion's opcode says what kind
+ * of request it was, but only once we have seen that its status is good. */
+static bool await_messages(uint32_t count, const char *waiting_for)
 {
-    struct ibv_sge message = message_at(r, index);
-    struct ibv_send_wr wr = {
-        .opcode = IBV_WR_SEND, .sg_list = &message, .num_sge = 1, .send_flags = IBV_SEND_SIGNALED};
-    struct ibv_send_wr *bad = &wr;
-    wr.wr_id = ledger_add_send(&r->c.ledger, &wr);
-    int error = ibv_post_send(r->c.qp, &wr, &bad);
-    return error == 0 || post_refused(&r->c.ledger, bad->wr_id, error);
-}
-
-static bool await_messages(struct read_loop *r, uint32_t count, const char *what)
-{
-    while (count > 0) {
-        struct ibv_wc wc;
-        if (completions_wait(&r->c, &wc, 1, what) < 0)
+    for (struct ibv_wc wc; count > 0; count--) {
+        if (connection_wait(&c, &wc, 1, waiting_for) < 0)
             return false;
-        if (wr_kind(wc.wr_id) != WR_RECV)
-            continue;
-        if (wc.byte_len != sizeof *r->messages)
+        if (wc.status != IBV_WC_SUCCESS)
+            return request_failed(&c, &wc, "message", wc.wr_id + 1);
+        if (wc.opcode == IBV_WC_RECV && wc.byte_len != sizeof *messages)
             return fail("the peer sent a message of %u bytes\n  Both sides must run read_loop.",
                         wc.byte_len);
-        count--;
     }
     return true;
 }
 
-/* The client. No pause is needed between the adverts: each has memory of its own, a
- * place in our send queue, and a receive that the server posted before connecting. */
-static bool lend_buffers(struct read_loop *r)
+/* The owner. It fills each buffer before it advertises it, and then leaves it alone: a READ
+ * can come at any moment, and one that meets a change gets a mix of old and new bytes.
+ *
+ * No pause is needed between the adverts. Each has memory of its own, a place in our send
+ * queue, and a receive that the server posted before connecting. */
+static bool client(void)
 {
-    for (uint32_t i = 0; i < r->adverts; i++) {
-        struct buffer *b = &r->buffers[i];
-        payload_fill(b->data, r->c.run.size, i + 1);
-        r->messages[i].advert = (struct advert){htobe64((uintptr_t)b->data), htobe32(b->mr->rkey),
-                                                htobe32(r->c.run.size)};
-        if (!post_send(r, i))
+    for (uint32_t i = 0; i < adverts; i++) {
+        payload_fill(regions[i]->addr, c.run.size, i + 1);
+        messages[i].advert = (struct advert){htobe64((uintptr_t)regions[i]->addr),
+                                             htobe32(regions[i]->rkey), htobe32(c.run.size)};
+        if (!post_send(i))
             return false;
     }
-    /* Our device serves the READs by itself, and we get no completion for them. Only
-     * the server can tell us when the buffers are ours again. */
-    if (!await_messages(r, 1, "the server's receipt"))
+    /* We see nothing of the READs. Only the server can tell us when the buffers are ours
+     * again, so wait for one completion more than we sent adverts: its receipt. */
+    if (!await_messages(adverts + 1, "the server's receipt"))
         return false;
-    r->c.done = be64toh(r->messages[r->adverts].receipt.reads);
-    r->most_in_flight = be64toh(r->messages[r->adverts].receipt.most_in_flight);
+    c.done = be64toh(messages[adverts].receipt.reads);
+    most_in_flight = be64toh(messages[adverts].receipt.most_in_flight);
     return true;
 }
 
-static bool check_adverts(const struct read_loop *r)
+/* READs are numbered from 0, and go round and round both the peer's buffers and ours. Each
+ * names two places: its SGE is in our memory, under our lkey, and wr.rdma is in the peer's,
+ * under its rkey. The remote address means nothing in this process. Never dereference it. */
+static bool post_read(uint64_t number)
 {
-    for (uint32_t i = 0; i < r->adverts; i++)
-        if (be32toh(r->messages[i].advert.size) != r->c.run.size)
-            return fail("the peer advertised a buffer of %u bytes, not %u\n"
-                        "  Both sides must run read_loop.",
-                        be32toh(r->messages[i].advert.size), r->c.run.size);
-    return true;
-}
-
-static void describe_read(struct read_loop *r, struct ibv_send_wr *wr, struct ibv_sge *landing)
-{
-    const struct advert *advert = &r->messages[r->posted % r->adverts].advert;
-    uint32_t slot = r->posted++ % r->buffer_count;
-    r->in_flight++;
-    r->most_in_flight = MAX(r->most_in_flight, r->in_flight);
-    struct buffer *b = &r->buffers[slot];
-    *landing = (struct ibv_sge){(uintptr_t)b->data, r->c.run.size, b->mr->lkey};
-    *wr = (struct ibv_send_wr){
-        .opcode = IBV_WR_RDMA_READ,
-        .sg_list = landing, /* where the data goes, and how much to read */
+    const struct advert *advert = &messages[number % adverts].advert;
+    if (be32toh(advert->size) != c.run.size) /* never take a length on trust */
+        return fail("the peer advertised a buffer of %u bytes, not %u\n"
+                    "  Both sides must run read_loop.",
+                    be32toh(advert->size), c.run.size);
+    const struct ibv_mr *landing = regions[number % depth];
+    struct ibv_sge sge = {(uintptr_t)landing->addr, c.run.size, landing->lkey};
+    struct ibv_send_wr wr = {
+        .wr_id = number,
+        .opcode = IBV_WR_RDMA_READ, /* in the send queue, although the data comes our way */
+        .sg_list = &sge,            /* where it lands, and how much to read */
         .num_sge = 1,
-        .send_flags = IBV_SEND_SIGNALED,              /* the completion says the data is here */
-        .wr.rdma.remote_addr = be64toh(advert->addr), /* an address in the peer's process */
-        .wr.rdma.rkey = be32toh(advert->rkey),        /* its permission to read there */
+        .send_flags = IBV_SEND_SIGNALED, /* only the completion says that the data is here */
+        /* The peer's device checks these. One byte outside the region gives "remote access
+         * error", which ends the connection. */
+        .wr.rdma.remote_addr = be64toh(advert->addr),
+        .wr.rdma.rkey = be32toh(advert->rkey),
     };
-    wr->wr_id = ledger_add_send(&r->c.ledger, wr);
+    struct ibv_send_wr *refused;
+    int error = ibv_post_send(c.qp, &wr, &refused);
+    return error == 0 || post_failed("ibv_post_send", error);
 }
 
-/* Requests linked by `next` go in one call, which wakes the device once for them all.
- * If it fails, `bad` is the first that was not posted; those before it were. */
-static bool post_reads(struct read_loop *r, uint64_t count)
+/* A queue completes in the order of posting, so the next READ to complete is the oldest:
+ * number c.done. Until its completion, its buffer may hold old data, new data or both. Do
+ * not watch the memory, and do not sleep and hope. No amount of time says that it is done. */
+static bool take_data(void)
 {
-    for (uint64_t length; (length = MIN(count, BATCH)) > 0; count -= length) {
-        struct ibv_send_wr chain[BATCH], *bad = chain;
-        struct ibv_sge landings[BATCH];
-        for (uint64_t i = 0; i < length; i++) {
-            describe_read(r, &chain[i], &landings[i]);
-            chain[i].next = i + 1 < length ? &chain[i + 1] : NULL;
-        }
-        int error = ibv_post_send(r->c.qp, chain, &bad);
-        if (error != 0)
-            return post_refused(&r->c.ledger, bad->wr_id, error);
-    }
-    return true;
-}
-
-/* Fill the window, and no more: a READ's place in the send queue is sure to be free only
- * once we poll its completion. Waiting for each in turn would leave the link idle. */
-static bool fill_window(struct read_loop *r)
-{
-    return post_reads(r, MIN(r->c.run.iters - r->posted, r->depth - r->in_flight));
-}
-
-/* READs complete in the order of posting, so the data to take is always the oldest. */
-static bool take_data(struct read_loop *r)
-{
-    consume_slowly(&r->c);
-    const struct buffer *b = &r->buffers[r->c.done % r->buffer_count];
-    return payload_check(b->data, r->c.run.size, r->c.done++ % r->adverts + 1);
-}
-
-/* The server. */
-static bool read_buffers(struct read_loop *r)
-{
-    if (!await_messages(r, r->adverts, "the client's adverts") || !check_adverts(r) ||
-        !fill_window(r))
+    struct ibv_wc wc;
+    if (connection_wait(&c, &wc, 1, "a READ to complete") < 0)
         return false;
-    while (r->c.done < r->c.run.iters) {
-        /* Only a completion says that a READ is done. No amount of time does. */
-        struct ibv_wc wc[BATCH];
-        int count = completions_wait(&r->c, wc, BATCH, "a READ to complete");
-        if (count < 0)
-            return false;
-        r->in_flight -= count;
+    if (wc.status != IBV_WC_SUCCESS)
+        return request_failed(&c, &wc, "RDMA read", c.done + 1);
+    consume_slowly(&c);
+    return payload_check(regions[c.done % depth]->addr, c.run.size, c.done % adverts + 1);
+}
 
-        /* Post before using the data, so that the device works while we do. That is safe
-         * only with two windows of buffers: up to one is filling, and one is unread. */
-        if (!fill_window(r))
-            return false;
-        for (int i = 0; i < count; i++)
-            if (!take_data(r))
+/* The reader. Its window is the READs that are posted and not yet used. With a depth of 4:
+ *
+ *      READ    0   1   2 | 3   4   5   6 | 7   8
+ *      buffer  0   1   2 | 3   0   1   2 | 3   0
+ *                        ^ c.done        ^ posted
+ *
+ * READ 7 has to wait for READ 3, whose buffer and whose place in the queue it will take. */
+static bool server(void)
+{
+    if (!await_messages(adverts, "the client's adverts"))
+        return false;
+    for (uint64_t posted = 0; c.done < c.run.iters; c.done++) {
+        /* Keep the window full. A READ takes a whole round trip, so one at a time would leave
+         * the link idle. But go no further: a READ holds its place in the send queue until
+         * we poll its completion, and its buffer until we have used the data. */
+        while (posted < c.run.iters && posted - c.done < depth)
+            if (!post_read(posted++))
                 return false;
-    }
-    r->messages[r->adverts].receipt =
-        (struct receipt){htobe64(r->c.done), htobe64(r->most_in_flight)};
-    return post_send(r, r->adverts);
-}
-
-/* A device has one limit for the READs it sends and another for those it serves, and
- * they can differ widely. Both sides work out the same depth from the two hellos. */
-static uint32_t agree_on_depth(const struct connection *c)
-{
-    const struct hello *reader = c->is_server ? &c->mine : &c->theirs;
-    const struct hello *owner = c->is_server ? &c->theirs : &c->mine;
-    uint32_t limit = MIN(reader->max_qp_init_rd_atom, owner->max_qp_rd_atom);
-    if (c->run.depth > limit)
-        note("the devices allow %u READs at once, not %u", limit, c->run.depth);
-    return MIN(c->run.depth, limit);
-}
-
-static bool register_memory(struct read_loop *r)
-{
-    size_t bytes = (r->adverts + 1) * sizeof *r->messages;
-    /* Two windows of landing buffers. But never as many as adverts, or each would get the
-     * same data every time, and a READ that brought nothing would pass the check. */
-    uint32_t landings = 2 * r->depth;
-    if (landings == r->adverts)
-        landings++;
-    uint32_t count = r->c.is_server ? landings : r->adverts;
-    if (!(r->messages = memory_alloc(bytes)) ||
-        !(r->buffers = memory_alloc(count * sizeof *r->buffers)))
-        return false;
-    for (; r->buffer_count < count; r->buffer_count++)
-        if (!(r->buffers[r->buffer_count].data = memory_alloc(r->c.run.size)))
+        most_in_flight = MAX(most_in_flight, posted - c.done);
+        if (!take_data())
             return false;
+    }
+    /* Every READ has completed, so the owner may now change or free its buffers. */
+    messages[adverts].receipt = (struct receipt){htobe64(c.done), htobe64(most_in_flight)};
+    return post_send(adverts) && await_messages(1, "our receipt to complete");
+}
+
+/* A device has one limit for the READs it sends and another for those it serves, and they
+ * can differ widely: 128 and 4 on one model. ibv_query_device() tells each side its own, and
+ * connection_open() has sent them to the other. So both sides reach the same answer. */
+static bool agree_on_depth(void)
+{
+    const struct hello *reader = c.is_server ? &c.mine : &c.theirs;
+    const struct hello *owner = c.is_server ? &c.theirs : &c.mine;
+    depth = MIN(c.run.depth, MIN(reader->max_qp_init_rd_atom, owner->max_qp_rd_atom));
+    if (depth < c.run.depth)
+        note("the devices allow %u READs at once, not %u", depth, c.run.depth);
+    /* More than a window, so that a landing buffer never gets the same data twice running. */
+    adverts = MAX(c.run.rx_depth, depth + 1);
+    return depth > 0 || fail("one of the devices cannot do RDMA READ\n  Choose another with -d.");
+}
+
+static bool register_memory(void)
+{
+    size_t count = c.is_server ? depth : adverts, bytes = (adverts + 1) * sizeof *messages;
+    if (!(messages = memory_alloc(bytes)) || !(buffers = memory_alloc(count * c.run.size)) ||
+        !(regions = memory_alloc((count + 1) * sizeof(struct ibv_mr *))))
+        return false;
 
     /* An rkey opens a whole region, so each buffer gets its own, for reading only. The
      * server lends nothing, except that iWARP delivers a READ's data as a remote write. */
-    unsigned access = r->c.is_server ? IBV_ACCESS_LOCAL_WRITE : IBV_ACCESS_REMOTE_READ;
-    if (r->c.is_server && r->c.mine.transport == IWARP)
+    unsigned access = c.is_server ? IBV_ACCESS_LOCAL_WRITE : IBV_ACCESS_REMOTE_READ;
+    if (c.is_server && c.mine.transport == IWARP)
         access |= IBV_ACCESS_REMOTE_WRITE;
-    for (struct buffer *b = r->buffers; b < r->buffers + count; b++)
-        if (!(b->mr = ibv_reg_mr(r->c.pd, b->data, r->c.run.size, access)))
+    for (size_t i = 0; i < count; i++)
+        if (!(regions[i] = ibv_reg_mr(c.pd, buffers + i * c.run.size, c.run.size, access)))
             return registration_failed();
-    r->messages_mr = ibv_reg_mr(r->c.pd, r->messages, bytes, IBV_ACCESS_LOCAL_WRITE);
-    return r->messages_mr || registration_failed();
+    messages_mr = ibv_reg_mr(c.pd, messages, bytes, IBV_ACCESS_LOCAL_WRITE);
+    return messages_mr || registration_failed();
 }
 
-static bool prepare(struct read_loop *r)
+/* A READ has to be allowed in three places: by the reader's max_rd_atomic, by the owner's QP,
+ * and by the owner's region. ("Atomic" is in the names because atomic operations, a later
+ * subject, count against the same limits.) */
+static bool prepare(void)
 {
-    r->depth = agree_on_depth(&r->c);
-    if (r->depth == 0)
-        return fail("one of the devices cannot do RDMA READ\n  Choose another with -d.");
-    r->adverts = MAX(r->c.run.rx_depth, r->depth + 1); /* more than a window's worth */
-
-    struct queue_plan server = {
-        .send_queue = r->depth,
-        .recv_queue = r->adverts,
-        .completion_queue = r->depth + r->adverts,
-        .max_rd_atomic = (uint8_t)r->depth,
+    struct queue_plan reader = {
+        .send_queue = depth,
+        .recv_queue = adverts,
+        .completion_queue = depth + adverts,
+        /* Our device lets this many READs out at once. It holds any more back inside the
+         * send queue, so this is no help against posting too many. */
+        .max_rd_atomic = (uint8_t)depth,
     };
-    struct queue_plan client = {
-        .send_queue = r->adverts,
+    struct queue_plan owner = {
+        .send_queue = adverts,
         .recv_queue = 1,
-        .completion_queue = r->adverts + 1,
-        .max_dest_rd_atomic = (uint8_t)r->depth, /* at least the server's max_rd_atomic */
+        .completion_queue = adverts + 1,
         .remote_access = IBV_ACCESS_REMOTE_READ,
+        /* How many READs our device remembers, in case an answer is lost and it is asked
+         * again. At least the reader's max_rd_atomic, and no call checks that for us. */
+        .max_dest_rd_atomic = (uint8_t)depth,
     };
-    if (!connection_create(&r->c, r->c.is_server ? server : client) || !register_memory(r))
+    if (!connection_create(&c, c.is_server ? reader : owner) || !register_memory())
         return false;
-    if (!r->c.is_server)
-        return post_receive(r, r->adverts);
-    for (uint32_t i = 0; i < r->adverts; i++)
-        if (!post_receive(r, i))
+    if (!c.is_server)
+        return post_receive(adverts); /* for the receipt */
+    for (uint32_t i = 0; i < adverts; i++)
+        if (!post_receive(i))
             return false;
     return true;
 }
 
 int main(int argc, char **argv)
 {
-    static struct read_loop r;
-    bool ok = connection_open(&r.c, parse_options(&lesson, argc, argv)) && prepare(&r) &&
-              connection_start(&r.c) && (r.c.is_server ? read_buffers(&r) : lend_buffers(&r));
+    bool ok = connection_open(&c, parse_options(&lesson, argc, argv)) && agree_on_depth() &&
+              prepare() && connection_start(&c) && (c.is_server ? server() : client());
 
-    /* The QP goes first: until then, a READ may still be using a buffer. */
-    ok = connection_finish(&r.c, ok);
-    for (uint32_t i = 0; i < r.buffer_count; i++) {
-        if (r.buffers[i].mr)
-            ibv_dereg_mr(r.buffers[i].mr);
-        free(r.buffers[i].data);
-    }
-    if (r.messages_mr)
-        ibv_dereg_mr(r.messages_mr);
-    free(r.buffers);
-    free(r.messages);
-    connection_close(&r.c);
+    /* The QP goes first: until then, a READ may still be using a buffer. But an rkey belongs
+     * to the region, not to the QP. Only deregistering takes it back. */
+    ok = connection_finish(&c, ok);
+    for (size_t i = 0; regions && regions[i]; i++)
+        ok = deregister(regions[i]) && ok;
+    ok = deregister(messages_mr) && ok;
+    free(regions);
+    free(buffers);
+    free(messages);
+    ok = connection_close(&c) && ok;
 
     struct figure figures[] = {
-        {"depth", "agreed read depth", r.depth, NULL},
-        {"max_in_flight", "most reads in flight", (double)r.most_in_flight, NULL},
+        {"depth", "agreed read depth", depth, NULL},
+        {"max_in_flight", "most reads in flight", (double)most_in_flight, NULL},
         {0},
     };
-    return ok && report(&r.c, 1, figures) ? 0 : 1;
+    return ok && report(&c, 1, figures) ? 0 : 1;
 }

@@ -9,7 +9,7 @@ install uninstall: export PREFIX := $(PREFIX)
 install uninstall: export DESTDIR := $(DESTDIR)
 
 install: all ## install under PREFIX (/usr/local), staged in DESTDIR if that is given
-	@tools/install-files add '$(BUILD)' '$(LESSONS)' '$(notdir $(PROGRAMS))'
+	@tools/install-files add '$(BUILD)' '$(FOLDERS)' '$(notdir $(PROGRAMS))'
 
 uninstall: ## remove what `make install` put under PREFIX
 	@tools/install-files remove

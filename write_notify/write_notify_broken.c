@@ -1,46 +1,52 @@
 /* write_notify_broken: has no flow control
  *
- * Symptom: The reader finds a later page in its slot, or a notice fails with "RNR retry
- *          counter exceeded".
- * Cause:   The server writes as fast as its own completions come. Those say that the
- *          client's device has the page, not that the client has read it. This client
- *          takes 20 ms for a page, so the server laps it, and runs out of its receives.
- * Fix:     Write only against credits, which the reader grants for slots that it has
- *          read and receives that it has reposted.
- * Run:     verbslab pair write_notify_broken -n 100 --consumer-delay 20000
- * Expect:  RNR retry counter exceeded \(status 13\)|overwritten before it was read
- * Expect-siw: overwritten before it was read|receive #\d+ failed: Work Request Flushed Error
- * Rule:    recv-starved
- * Order:   90
- * Hint:    Run it with -n 16, then with -n 100. What is special about 16?
- * Hint:    What does the server know when a notice's SEND completes? What does it not
- *          know?
- * Hint:    The client grants credits in each request. take_request() should check and
- *          count them, and write_pages() should spend one for each page.
+ * Symptom:  The reader finds a later page in its slot, or a notice fails with "RNR retry
+ *           counter exceeded".
+ * Cause:    The server writes as fast as its own completions come. Those do not say that the
+ *           client has read the page. As soon as the client is slower, the server laps it,
+ *           and runs out of its receives.
+ * Fix:      Write only against credits, which the reader grants for slots that it has read
+ *           and receives that it has reposted.
+ * Run:      verbslab pair write_notify_broken -n 100 --consumer-delay 20000
  */
+/* write_notify: RDMA WRITE a page, then SEND to say that it is there.
+ *
+ * A WRITE copies from our memory into the peer's. Like a READ it is one-sided: it needs
+ * no receive, and gives its target no completion. So nothing tells the reader that a
+ * page has come, and nothing stops one from landing on a page that is still being read.
+ *
+ * The rule: write only against a credit, and reuse a buffer only when a completion
+ * covers it.
+ *
+ *       client (the reader)                server (the writer)
+ *          |--- request: ring, 16 credits --->|
+ *          |<========= WRITE page 1 ==========|  into slot 0 of the ring; unsignaled
+ *          |<--------- SEND notice 1 ---------|  signaled; covers the WRITE too
+ *          |   repost, check the page         |  ... a WRITE and a SEND per credit
+ *          |--- request: ring, 8 credits ---->|  once half the ring is free again
+ *
+ * A credit is the reader's promise of two things: a free slot for one WRITE, and a
+ * posted receive for its notice. The ring is `depth` slots, which are used in turn.
+ *
+ * Start at client() and server(), and read the accounting last. */
 #define _GNU_SOURCE
 #include <endian.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "../common/completions.h"
-#include "../common/connection.h"
-#include "../common/credits.h"
-#include "../common/memory.h"
-#include "../common/payload.h"
-#include "../common/report.h"
-#include "../common/window.h"
+#include "../common/lesson.h"
 
 static const struct lesson lesson = {
     .name = "write_notify",
     .summary = "The server RDMA-WRITEs pages into the client's ring, which checks every byte.",
     .unit = "pages",
     .has = HAS_DEPTH | HAS_CONSUMER_DELAY | HAS_ABORT_AFTER,
-    .consumer_delay = 20000, /* a slow reader, so that the failure needs no flag */
 };
 
-/* On the wire, so big-endian and without padding. */
+/* These cross the network, so they are big-endian and have no padding. A request says where
+ * the ring is, as read_loop's adverts did, and how many more pages may be written to it. A
+ * notice says that one has been. */
 union message {
     struct request {
         uint64_t ring;
@@ -52,232 +58,292 @@ union message {
     } notice;
 };
 
-struct write_notify {
-    struct connection c;
-    uint32_t depth;
-    char *pages;                   /* the reader's ring, or the writer's sources */
-    union message *inbox, *outbox; /* like the pages, `depth` of each */
-    struct ibv_mr *pages_mr, *messages_mr;
-    struct window window;   /* reader: slots promised; writer: sources in flight */
-    uint64_t total, begun;  /* pages to ask for or to post: in all, and so far */
-    struct request granted; /* writer: where to write, and the credits in hand */
-};
+static struct connection c;
+static uint32_t depth;                        /* slots in the ring; page 1 has slot 0 */
+static uint64_t total, granted;               /* credits: for the whole run, and so far */
+static char *pages;                           /* the reader's ring, or the writer's sources */
+static union message *inbox, *outbox;         /* like the pages, `depth` of each */
+static struct ibv_mr *pages_mr, *messages_mr; /* the second holds inbox and outbox */
+static struct tally sends, receives;          /* requests posted, and what became of them */
 
-static char *page_at(const struct write_notify *w, uint32_t slot)
+/* ---- Accounting for requests ----
+ *
+ * A request without IBV_SEND_SIGNALED has no completion if it succeeds, which saves work for
+ * the device and for us. We learn that it is done when a later one of its queue completes,
+ * since a queue keeps its order. That completion "covers" it:
+ *
+ *      send queue      1 WRITE   2 SEND   3 WRITE   4 SEND     5 WRITE    6 SEND
+ *      all is well     -         ok       -         ok         -          ok
+ *      the QP fails    -         ok       error     flushed    flushed    flushed
+ *
+ * So an unsignaled request does complete when things go wrong, and needs a wr_id of its own
+ * like any other. Ours is its number in its queue, from 1, with this bit set for a receive. */
+#define RECEIVE (UINT64_C(1) << 63)
+
+/* Ask the wr_id, not wc->opcode: a failed completion has no valid opcode. */
+static bool is_receive(const struct ibv_wc *wc)
 {
-    return w->pages + (size_t)slot * w->c.run.size;
+    return wc->wr_id & RECEIVE;
 }
 
-static struct ibv_sge buffer_of(const struct write_notify *w, const union message *message)
+/* Enters a completion, failed or not. Its request is retired, and so are all before it: the
+ * device has finished with them, and their buffers and places in the queue are free. Each
+ * request is retired exactly once, so in the end posted = succeeded + covered + failed. */
+static bool retire(const struct ibv_wc *wc)
 {
-    return (struct ibv_sge){(uintptr_t)message, sizeof *message, w->messages_mr->lkey};
+    struct tally *queue = is_receive(wc) ? &receives : &sends;
+    uint64_t number = wc->wr_id & ~RECEIVE;
+    if (number <= queue->retired || number > queue->posted)
+        return fail("a completion came for %s #%" PRIu64 ", which is not outstanding",
+                    queue == &sends ? "send" : "receive", number);
+    queue->covered += number - queue->retired - 1;
+    queue->retired = number;
+    queue->succeeded += wc->status == IBV_WC_SUCCESS;
+    queue->failed += wc->status != IBV_WC_SUCCESS;
+    return true;
 }
 
-static bool post_receive(struct write_notify *w)
+/* For the transfer itself, in which any failure ends the run. */
+static bool next_completion(struct ibv_wc *wc, const char *waiting_for)
 {
-    uint64_t wr_id = ledger_add_recv(&w->c.ledger);
-    struct ibv_sge buffer = buffer_of(w, &w->inbox[wr_number(wr_id) % w->depth]);
-    struct ibv_recv_wr wr = {.wr_id = wr_id, .sg_list = &buffer, .num_sge = 1}, *bad = &wr;
-    int error = ibv_post_recv(w->c.qp, &wr, &bad);
-    return error == 0 || post_refused(&w->c.ledger, bad->wr_id, error);
+    if (connection_wait(&c, wc, 1, waiting_for) < 0)
+        return false;
+    if (wc->status != IBV_WC_SUCCESS)
+        return request_failed(&c, wc, is_receive(wc) ? "receive" : "send", wc->wr_id & ~RECEIVE);
+    return retire(wc);
+}
+
+/* Gets every buffer back, and learns what became of each request. A single request cannot be
+ * cancelled, but the whole QP can be moved to the error state, as connection_stop() does.
+ * Each request still outstanding then completes as "flushed". That takes time, so an empty
+ * CQ does not mean that all have come. Only our counts do.
+ *
+ * A flushed WRITE may have reached the peer whole, in part, or not at all. */
+static bool drain(void)
+{
+    if (!connection_stop(&c))
+        return false;
+    for (struct ibv_wc wc; sends.retired < sends.posted || receives.retired < receives.posted;)
+        if (connection_wait(&c, &wc, 1, "the flushed requests") < 0 || !retire(&wc))
+            return false;
+    c.sends = sends; /* for the report */
+    c.receives = receives;
+    return true;
+}
+
+/* ---- Both sides ---- */
+
+static struct ibv_sge sge_of(const union message *message)
+{
+    return (struct ibv_sge){(uintptr_t)message, sizeof *message, messages_mr->lkey};
+}
+
+/* A receive's number also picks its buffer. At most `depth` are posted, so none share one. */
+static bool post_receive(void)
+{
+    uint64_t number = ++receives.posted;
+    struct ibv_sge sge = sge_of(&inbox[number % depth]);
+    struct ibv_recv_wr wr = {.wr_id = RECEIVE | number, .sg_list = &sge, .num_sge = 1}, *refused;
+    int error = ibv_post_recv(c.qp, &wr, &refused);
+    return error == 0 || post_failed("ibv_post_recv", error);
 }
 
 /* Copies the message out, then reposts its receive: before anything invites another. */
-static bool take_message(struct write_notify *w, const struct ibv_wc *wc, union message *message)
+static bool take_message(const struct ibv_wc *wc, union message *message)
 {
-    *message = w->inbox[wr_number(wc->wr_id) % w->depth];
+    *message = inbox[(wc->wr_id & ~RECEIVE) % depth];
     if (wc->byte_len != sizeof *message)
         return fail("the peer sent a message of %u bytes\n  Both sides must run write_notify.",
                     wc->byte_len);
-    return post_receive(w);
+    return post_receive();
 }
 
-/* Requests cannot overrun the writer. Each carries at least one of only `depth`
- * credits, and the writer, which has `depth` receives, reposts before it spends them.
- * So requests need no credits of their own, and neither side can wait on the other. */
-static bool ask_for_pages(struct write_notify *w)
+/* ---- The client, which reads the pages ---- */
+
+/* Requests need no credits of their own. Each carries at least one of only `depth` credits,
+ * and the writer, which has `depth` receives, reposts before it spends them. */
+static bool post_request(uint32_t credits)
 {
-    uint32_t credits = credits_to_grant(window_room(&w->window), w->depth, w->total - w->begun);
-    /* There is one buffer for requests. If it is in flight, its completion brings us back. */
-    if (credits == 0 || ledger_expects_send(&w->c.ledger))
-        return true;
-    for (uint32_t i = 0; i < credits; i++, w->begun++)
-        window_take(&w->window);
-
-    w->outbox->request = (struct request){htobe64((uintptr_t)w->pages), htobe32(w->pages_mr->rkey),
-                                          htobe32(credits)};
-    struct ibv_sge request = buffer_of(w, w->outbox);
-    struct ibv_send_wr wr = {
-        .opcode = IBV_WR_SEND, .sg_list = &request, .num_sge = 1, .send_flags = IBV_SEND_SIGNALED};
-    struct ibv_send_wr *bad = &wr;
-    wr.wr_id = ledger_add_send(&w->c.ledger, &wr);
-    int error = ibv_post_send(w->c.qp, &wr, &bad);
-    return error == 0 || post_refused(&w->c.ledger, bad->wr_id, error);
+    granted += credits;
+    outbox->request =
+        (struct request){htobe64((uintptr_t)pages), htobe32(pages_mr->rkey), htobe32(credits)};
+    struct ibv_sge sge = sge_of(outbox);
+    struct ibv_send_wr wr = {.wr_id = ++sends.posted, .sg_list = &sge, .num_sge = 1}, *refused;
+    wr.opcode = IBV_WR_SEND;
+    wr.send_flags = IBV_SEND_SIGNALED;
+    int error = ibv_post_send(c.qp, &wr, &refused);
+    return error == 0 || post_failed("ibv_post_send", error);
 }
 
-/* The SEND was behind the WRITE on one QP, so by its completion the page is in place. */
-static bool take_notice(struct write_notify *w, const struct ibv_wc *wc)
+/* The notice was behind the WRITE on one QP, so by now the whole page is in place. Watching
+ * the page's last byte would not tell us that: a WRITE's bytes may land in any order. */
+static bool take_notice(const struct ibv_wc *wc)
 {
     union message m;
-    if (!take_message(w, wc, &m))
+    if (!take_message(wc, &m))
         return false;
-    /* These numbers are the peer's. Compare them with our own, and index only with ours. */
-    uint64_t page = w->c.done + 1;
-    if (w->window.used == 0 || be64toh(m.notice.page) != page ||
-        be32toh(m.notice.slot) != w->window.oldest || be32toh(m.notice.length) != w->c.run.size)
+    /* Its numbers are the peer's. Compare them with our own, and index only with ours. */
+    uint64_t page = c.done + 1;
+    uint32_t slot = c.done % depth;
+    if (page > granted || be64toh(m.notice.page) != page || be32toh(m.notice.slot) != slot ||
+        be32toh(m.notice.length) != c.run.size)
         return fail("wrong notice: expected page %" PRIu64 " in slot %u, but it says page %" PRIu64
-                    " in slot %u, length %u\n"
-                    "  Was it changed before its SEND completed? See docs/errors.md.",
-                    page, w->window.oldest, be64toh(m.notice.page), be32toh(m.notice.slot),
+                    " in slot %u, length %u",
+                    page, slot, be64toh(m.notice.page), be32toh(m.notice.slot),
                     be32toh(m.notice.length));
-    consume_slowly(&w->c);
-    if (!payload_check(page_at(w, w->window.oldest), w->c.run.size, page))
+    consume_slowly(&c);
+    if (!payload_check(pages + (size_t)slot * c.run.size, c.run.size, page))
         return false;
-    window_release(&w->window); /* read, and reposted: only now may it become a credit */
-    w->c.done = page;
+    c.done = page; /* read, and reposted: only now may the slot become a credit again */
     return true;
 }
 
-static bool post_page(struct write_notify *w)
+/* Pages up to c.done are read, and those up to `granted` are promised a slot. What is left of
+ * the ring can become new credits. With a depth of 8:
+ *
+ *      page   1  2  3 | 4  5  6  7  8 | 9  10  11 | 12
+ *             read    | promised      | credits   | its slot still belongs to page 4 */
+static bool client(void)
 {
-    uint64_t page = ++w->begun;
-    uint32_t slot = window_take(&w->window), size = w->c.run.size;
-    /* The device reads these two whenever it gets to them, and again if it has to resend.
-     * So each page in flight has a source and a notice of its own. */
-    union message *notice = &w->outbox[slot];
-    notice->notice = (struct notice){htobe64(page), htobe32(slot), htobe32(size)};
-    payload_fill(page_at(w, slot), size, page);
+    while (c.done < c.run.iters || granted < total) {
+        /* A message for each credit would double the traffic, so save up half a ring, or
+         * the last ones. The writer works through the other half while these travel. The
+         * saving always ends: if the writer runs dry, we read it all and the ring is free. */
+        uint32_t credits = MIN(c.done + depth, total) - granted;
+        bool due = credits > 0 && (2 * credits >= depth || granted + credits == total);
+        struct ibv_wc wc;
+        if (due && sends.retired == sends.posted) { /* the one buffer for requests is free */
+            if (!post_request(credits))
+                return false;
+        } else if (!next_completion(&wc, "a notice") || (is_receive(&wc) && !take_notice(&wc))) {
+            return false;
+        }
+    }
+    return true;
+}
 
-    struct ibv_sge source = {(uintptr_t)page_at(w, slot), size, w->pages_mr->lkey};
-    struct ibv_sge message = buffer_of(w, notice);
+/* ---- The server, which writes them ---- */
+
+/* The writer need not wait between the WRITE and its notice. The QP keeps them in order. */
+static bool post_page(uint64_t page, const struct request *reader)
+{
+    /* The device reads a buffer whenever it gets to it, and again if it has to resend. So
+     * each page in flight has a source and a notice of its own. */
+    uint32_t slot = (page - 1) % depth;
+    union message *notice = &outbox[slot];
+    notice->notice = (struct notice){htobe64(page), htobe32(slot), htobe32(c.run.size)};
+    size_t offset = (size_t)slot * c.run.size;
+    payload_fill(pages + offset, c.run.size, page);
+
+    struct ibv_sge source = {(uintptr_t)pages + offset, c.run.size, pages_mr->lkey};
+    struct ibv_sge message = sge_of(notice);
     struct ibv_send_wr send = {
+        .wr_id = sends.posted + 2,
         .opcode = IBV_WR_SEND,
         .sg_list = &message,
         .num_sge = 1,
-        /* The queue completes in order, so this completion also says that the WRITE is
-         * done, and frees its place in the send queue. One completion serves for two. */
+        /* This completion covers the WRITE: it gives back both buffers, and both places in
+         * the send queue. A queue in which nothing is signaled fills up and stays full. */
         .send_flags = IBV_SEND_SIGNALED,
     };
     struct ibv_send_wr write = {
+        .wr_id = sends.posted + 1,
         .opcode = IBV_WR_RDMA_WRITE,
         .sg_list = &source,
         .num_sge = 1,
-        .wr.rdma.remote_addr = w->granted.ring + (uint64_t)slot * size,
-        .wr.rdma.rkey = w->granted.rkey,
-        .next = &send, /* a chain: one call, and the device is woken once for both */
+        /* The reader's device checks only that this lies within the region. It cannot know
+         * whether the slot is free. */
+        .wr.rdma.remote_addr = be64toh(reader->ring) + offset,
+        .wr.rdma.rkey = be32toh(reader->rkey),
+        /* No send_flags: it is unsignaled. */
+        .next = &send, /* a chain: one call posts both, in this order */
     };
-    /* The WRITE gets an id of its own too. Unsignaled, it still completes if it fails. */
-    write.wr_id = ledger_add_send(&w->c.ledger, &write);
-    send.wr_id = ledger_add_send(&w->c.ledger, &send);
-    struct ibv_send_wr *bad = &write;
-    int error = ibv_post_send(w->c.qp, &write, &bad);
-    return error == 0 || post_refused(&w->c.ledger, bad->wr_id, error);
+    sends.posted += 2;
+    struct ibv_send_wr *refused;
+    int error = ibv_post_send(c.qp, &write, &refused);
+    return error == 0 || post_failed("ibv_post_send", error);
 }
 
-static bool write_pages(struct write_notify *w)
+/* Credits are a number from the peer, so check them. An honest reader is never more than one
+ * ring ahead of the pages that we have posted. */
+static bool take_request(const struct ibv_wc *wc, union message *m, uint64_t posted)
 {
-    /* BUG: once the first request has named the ring, this writes whenever a buffer of
-     * our own is free. It never asks whether the peer has room. */
-    while (w->granted.ring != 0 && w->begun < w->total && window_room(&w->window) > 0)
-        if (!post_page(w))
-            return false;
-    return true;
-}
-
-static bool take_request(struct write_notify *w, const struct ibv_wc *wc)
-{
-    union message m;
-    if (!take_message(w, wc, &m))
+    if (!take_message(wc, m))
         return false;
-    w->granted = (struct request){be64toh(m.request.ring), be32toh(m.request.rkey), 0};
-    return true;
+    uint32_t credits = be32toh(m->request.credits);
+    granted += credits;
+    return (credits > 0 && granted <= MIN(posted + depth, total)) ||
+           fail("the peer granted %u credits, which its ring of %u slots cannot have free", credits,
+                depth);
 }
 
-static bool take_completion(struct write_notify *w, const struct ibv_wc *wc)
+/* Write while that is allowed. Otherwise wait: for a completion, or for a request. */
+static bool server(void)
 {
-    if (wr_kind(wc->wr_id) == WR_RECV)
-        return w->c.is_server ? take_request(w, wc) : take_notice(w, wc);
-    if (w->c.is_server) {
-        window_release(&w->window); /* the oldest source and its notice are ours again */
-        w->c.done++;
-    }
-    return true;
-}
-
-/* Both sides: post what is allowed, then wait for something that allows more. */
-static bool transfer(struct write_notify *w)
-{
-    /* --abort-after: begin one more ring of pages than we wait for. They are still in
-     * flight when connection_finish() moves the QP to ERR and drains it. */
-    uint64_t pages = w->c.run.iters;
-    w->total = pages + (w->c.run.abort_after ? w->depth : 0);
-    while (w->c.is_server ? write_pages(w) : ask_for_pages(w)) {
-        if (w->begun == w->total && w->c.done >= pages) {
-            w->c.done = pages;
-            return true;
-        }
-        /* The reader takes one at a time. Working through a batch of pages would keep
-         * back credits that are due, and leave the writer idle. */
-        struct ibv_wc wc[BATCH];
-        const char *what = w->c.is_server ? "credits, or a page to complete" : "a notice";
-        int count = completions_wait(&w->c, wc, w->c.is_server ? BATCH : 1, what);
-        if (count < 0)
-            return false;
-        for (int i = 0; i < count; i++)
-            if (!take_completion(w, &wc[i]))
+    union message latest = {0};
+    for (uint64_t posted = 0; c.done < c.run.iters || posted < total;) {
+        bool room_here = posted - c.done < depth;
+        /* BUG: once the first request has named the ring, this ignores the credits. */
+        bool room_there = granted > 0 && posted < total;
+        struct ibv_wc wc;
+        if (room_here && room_there) {
+            if (!post_page(++posted, &latest.request))
                 return false;
+        } else if (!next_completion(&wc, "credits, or a page to complete") ||
+                   (is_receive(&wc) && !take_request(&wc, &latest, posted))) {
+            return false;
+        }
+        c.done = sends.retired / 2; /* a WRITE and a notice for each page */
     }
-    return false;
+    return true;
 }
 
-static bool prepare(struct write_notify *w)
+static bool prepare(void)
 {
-    /* Each slot needs a receive, so -r limits the ring as --depth does. */
-    const struct parameters *run = &w->c.run;
-    w->depth = MIN(run->depth, run->rx_depth);
-    w->window = (struct window){.size = w->depth};
-    uint32_t sends = w->c.is_server ? 2 * w->depth : 1;
+    /* Each slot needs a receive, so -r limits the ring as --depth does. --abort-after begins
+     * one more ring of pages than we wait for, which leaves drain() some to flush. */
+    depth = MIN(c.run.depth, c.run.rx_depth);
+    total = c.run.iters + (c.run.abort_after ? depth : 0);
+    uint32_t send_queue = c.is_server ? 2 * depth : 1;
     struct queue_plan plan = {
-        .send_queue = sends,
-        .recv_queue = w->depth,
-        .completion_queue = sends + w->depth, /* unsignaled ones too: they complete on failure */
-        .remote_access = w->c.is_server ? 0 : IBV_ACCESS_REMOTE_WRITE,
+        .send_queue = send_queue,
+        .recv_queue = depth,
+        /* A full CQ does not hold the peer back: it overflows. So count all that can be
+         * outstanding, even unsignaled requests, which need a place when they are flushed. */
+        .completion_queue = send_queue + depth,
+        .remote_access = c.is_server ? 0 : IBV_ACCESS_REMOTE_WRITE,
     };
-    size_t page_bytes = (size_t)w->depth * run->size;
-    size_t message_bytes = 2 * sizeof(union message) * w->depth;
-    if (!connection_create(&w->c, plan) || !(w->pages = memory_alloc(page_bytes)) ||
-        !(w->inbox = memory_alloc(message_bytes)))
+    size_t page_bytes = (size_t)depth * c.run.size, message_bytes = 2 * sizeof *inbox * depth;
+    if (!connection_create(&c, plan) || !(pages = memory_alloc(page_bytes)) ||
+        !(inbox = memory_alloc(message_bytes)))
         return false;
-    w->outbox = w->inbox + w->depth;
+    outbox = inbox + depth;
 
     /* The ring is a region of its own, so its rkey opens nothing else. REMOTE_WRITE is
      * refused without LOCAL_WRITE. The writer's pages are only read, which needs no flag. */
-    unsigned access = w->c.is_server ? 0 : IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
-    if (!(w->pages_mr = ibv_reg_mr(w->c.pd, w->pages, page_bytes, access)) ||
-        !(w->messages_mr = ibv_reg_mr(w->c.pd, w->inbox, message_bytes, IBV_ACCESS_LOCAL_WRITE)))
+    unsigned access = c.is_server ? 0 : IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+    if (!(pages_mr = ibv_reg_mr(c.pd, pages, page_bytes, access)) ||
+        !(messages_mr = ibv_reg_mr(c.pd, inbox, message_bytes, IBV_ACCESS_LOCAL_WRITE)))
         return registration_failed();
-    for (uint32_t i = 0; i < w->depth; i++)
-        if (!post_receive(w))
+    while (receives.posted < depth)
+        if (!post_receive())
             return false;
     return true;
 }
 
 int main(int argc, char **argv)
 {
-    static struct write_notify w;
-    bool ok = connection_open(&w.c, parse_options(&lesson, argc, argv)) && prepare(&w) &&
-              connection_start(&w.c) && transfer(&w);
+    bool ok = connection_open(&c, parse_options(&lesson, argc, argv)) && prepare() &&
+              connection_start(&c) && (c.is_server ? server() : client()) && drain();
 
-    /* The QP goes first: until then, a WRITE may still land in the ring. */
-    ok = connection_finish(&w.c, ok);
-    if (w.pages_mr)
-        ibv_dereg_mr(w.pages_mr);
-    if (w.messages_mr)
-        ibv_dereg_mr(w.messages_mr);
-    free(w.pages);
-    free(w.inbox);
-    connection_close(&w.c);
+    /* The QP goes first: after a failure, a WRITE may still be landing in the ring. */
+    ok = connection_finish(&c, ok);
+    ok = deregister(pages_mr) && ok;
+    ok = deregister(messages_mr) && ok;
+    free(pages);
+    free(inbox);
+    ok = connection_close(&c) && ok;
 
-    struct figure figures[] = {{"depth", "slots in the ring:", w.depth, NULL}, {0}};
-    return ok && report(&w.c, 1, figures) ? 0 : 1;
+    struct figure figures[] = {{"depth", "slots in the ring:", depth, NULL}, {0}};
+    return ok && report(&c, 1, figures) ? 0 : 1;
 }

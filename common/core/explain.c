@@ -59,8 +59,8 @@ const char *vl_explain_post(int result)
 {
     /* Most providers return the errno, some its negative, and some only -1. */
     if (abs(result) == ENOMEM)
-        return "The queue is full: a request holds its place until a completion covers it. Or "
-               "this one has more buffers or inline data than the QP was made for.";
+        return "The queue is full: a request holds its place until a completion covers it.\n"
+               "  Or this one has more buffers or inline data than the QP was made for.";
     return "Is the queue full, or the QP in the wrong state? Can it do this kind of request?";
 }
 

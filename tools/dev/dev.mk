@@ -27,10 +27,10 @@ $(BUILD)/tests/units: $(wildcard tests/units/*.[ch]) $(COMMON_HEADERS) sanitized
 	$(call SHOW,build) $(COMPILE) $(SANITIZE) -o $@ $(filter %.c,$^) \
 	    $(COMMON_OBJECTS:$(BUILD)/%=$(BUILD)/sanitized/%) $(LDFLAGS) $(VERBS_LIBS) -lcmocka
 
-$(BUILD)/tests/fuzz: tests/fuzz/handshake.c $(wildcard common/*.[ch])
+$(BUILD)/tests/fuzz: tests/fuzz/handshake.c $(wildcard common/*.[ch] common/core/*.[ch])
 	@mkdir -p $(@D)
 	$(call SHOW,build) clang -std=c11 $(WARNINGS) $(SANITIZE) -fsanitize=fuzzer -o $@ \
-	    $(filter %.c,$^) -libverbs
+	    $< $(wildcard common/*.c) -libverbs
 
 fuzz: ## fuzz the handshake's parsers for FUZZ_SECONDS
 	@$(call prepare,test,$(BUILD)/tests/fuzz)

@@ -10,12 +10,6 @@ from verbslab.lab import needs, Lab
 from verbslab.timeline import output, packets, picture, record, story
 from verbslab.timeline.survey import Survey
 
-#: By lesson: whose packets its README shows, and which.
-EXCERPTS = {"pingpong": ("pingpong_broken", packets.rnr_nak),
-            "read_loop": ("read_loop", packets.reads_in_flight),
-            "write_notify": ("write_notify", packets.write_then_send)}
-#: Enough to reach the pages that the second grant of credits lets out.
-ROWS = {"write_notify": 25}
 BLOCK = re.compile(r"(<!-- packets: .*? -->\n```text\n).*?(```\n)", re.DOTALL)
 
 
@@ -47,18 +41,21 @@ def renew(root: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="verbslab-") as temporary:
         capture = Path(temporary, "all.pcap")
         with Lab(pcap=capture) as lab:
-            recorded = {lesson: _record(lab, lesson, Path(temporary)) for lesson in EXCERPTS}
+            recorded = {lesson: _record(lab, lesson, Path(temporary)) for lesson in catalog.FOLDERS}
         for lesson, runs in recorded.items():
-            captured, excerpt = EXCERPTS[lesson]
+            folder = root / catalog.FOLDERS[lesson].relative_to(paths.SOURCE)
+            settings = catalog.settings(lesson)
+            captured, _, excerpt = settings.get("packets", "").partition(" ")
             for name, run in runs.items():
-                view = story.View(rows=ROWS.get(name, story.USUAL_ROWS))
+                rows = settings.get("rows") if name == lesson else None
+                view = story.View(rows=int(rows or story.USUAL_ROWS))
                 told = story.tell([Survey(file) for file in run.traces], view, run.complaints)
-                made[root / lesson / f"{name}.svg"] = picture.draw(told, run.title, run.setting)
+                made[folder / f"{name}.svg"] = picture.draw(told, run.title, run.setting)
                 if name == captured:
                     # Both guests count their QPs up in step, so the numbers tell the runs apart.
                     decoded = packets.decode(capture, {lane.qp.number for lane in told.lanes})
-                    readme = root / lesson / "README.md"
-                    made[readme] = with_packets(readme, excerpt(decoded))
+                    readme = folder / "README.md"
+                    made[readme] = with_packets(readme, getattr(packets, excerpt)(decoded))
     for path, text in made.items():
         output.write(path, text)
         print(f"Wrote {path.relative_to(root)}")

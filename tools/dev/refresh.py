@@ -29,7 +29,7 @@ def _merge(broken: str, old_lesson: str, lesson: str) -> str:
 
 def _apply(patch: Path, name: str, lesson: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, name).parent.mkdir()
+        Path(folder, name).parent.mkdir(parents=True)
         Path(folder, name).write_text(lesson)
         return system.output(["awk", "-f", paths.SOURCE / "tools/apply-patch.awk", patch, name],
                              Path(folder)).decode()
@@ -37,7 +37,8 @@ def _apply(patch: Path, name: str, lesson: str) -> str:
 
 def refresh_patch(lesson: Path, patch: Path) -> bool:
     """A file NAME.c beside NAME.patch is taken as the wanted source, and removed."""
-    name, text, draft = f"{lesson.stem}/{lesson.name}", lesson.read_text(), patch.with_suffix(".c")
+    name, text = str(lesson.relative_to(paths.SOURCE)), lesson.read_text()
+    draft = patch.with_suffix(".c")
     if draft.exists():
         source = draft.read_text()
     else:
@@ -59,14 +60,12 @@ def refresh_patch(lesson: Path, patch: Path) -> bool:
 
 
 def refresh_twin(lesson: Path, twin: Path) -> bool:
-    """The opening comments differ on purpose, and are left alone."""
-    def body(text: str) -> str:
-        return text.split("*/\n", 1)[1]
-
+    """A twin is its header, and then a whole lesson."""
     text = twin.read_text()
-    merged = _merge(body(text), body(_committed(lesson)), body(lesson.read_text()))
+    body = text.split("*/\n", 1)[1]
+    merged = _merge(body, _committed(lesson), lesson.read_text())
     if CONFLICT not in merged or text == _committed(twin):
-        text = text.removesuffix(body(text)) + merged
+        text = text.removesuffix(body) + merged
         twin.write_text(text)
     elif CONFLICT not in text:
         print(f"{twin}: left as you edited it. Check it with `diff {lesson.name} {twin.name}`.")
@@ -77,7 +76,7 @@ def refresh_twin(lesson: Path, twin: Path) -> bool:
 
 def main() -> int:
     clean = []
-    for lesson in map(catalog.lesson_file, catalog.LESSONS):
+    for lesson in map(catalog.lesson_file, catalog.FOLDERS):
         clean.append(refresh_twin(lesson, lesson.with_stem(f"{lesson.stem}_broken")))
         clean += [refresh_patch(lesson, patch) for patch in lesson.parent.glob("mistakes/*.patch")]
     return 0 if all(clean) else 1

@@ -1,8 +1,9 @@
-"""The lessons and their broken versions, as the headers of the twins and patches describe them.
+"""The lessons and their broken versions, as their lesson.ini and their headers describe them.
 
-docs/extending.md gives the format of a header.
+docs/extending.md gives the formats.
 """
 import argparse
+import configparser
 import difflib
 import re
 import shlex
@@ -15,9 +16,26 @@ from .errors import LabError, UsageError
 from .lab.job import Sink
 from .lab.pair import Hosts, PairResult, run_pair
 
-LESSONS = ["pingpong", "read_loop", "write_notify"]
-REQUIRED = ["Symptom", "Cause", "Fix", "Run", "Expect", "Rule", "Order", "Hint"]
-OPTIONAL = ["Expect-siw", "Report"]
+REQUIRED = ["Symptom", "Cause", "Fix", "Run", "Expect", "Rule", "Order"]
+OPTIONAL = ["Hardware", "Expect-siw", "Report", "Hint"]
+FOLDERS = {file.parent.name: file.parent for pattern in ("*", "advanced/*")
+           for file in sorted(paths.SOURCE.glob(f"{pattern}/lesson.ini"))}
+
+
+def settings(lesson: str, section: str = "lesson") -> dict[str, str]:
+    """One section of a lesson.ini: the lesson's own, or that of a broken program."""
+    parser = configparser.ConfigParser(interpolation=None)
+    try:
+        parser.read(FOLDERS[lesson] / "lesson.ini", "utf-8-sig")
+    except (configparser.Error, UnicodeError) as error:
+        raise LabError(f"cannot read {FOLDERS[lesson] / 'lesson.ini'}: {error}\n"
+                       "  docs/extending.md gives the format.") from error
+    found = parser[section].items() if section in parser else []
+    return {key: " ".join(value.split()) for key, value in found}
+
+
+#: Those that are built on the harness, and so share its options and its report.
+LESSONS = [name for name in FOLDERS if settings(name).get("harness", "yes").lower() == "yes"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +67,7 @@ class Broken:
     symptom: str
     cause: str
     fix: str
+    hardware: str  #: where it would pass, or ""
     command: str
     conditions: Conditions
     expect: dict[str, str]  #: by device: a regular expression that the output has to match
@@ -65,15 +84,14 @@ class Broken:
         if self.is_twin:
             return self.file.read_text()
         return system.output(["awk", "-f", "tools/apply-patch.awk", self.file,
-                              f"{self.lesson}/{self.lesson}.c"], paths.SOURCE).decode()
+                              lesson_file(self.lesson).relative_to(paths.SOURCE)],
+                             paths.SOURCE).decode()
 
     def changes(self, context: int = 2) -> list[str]:
-        """A unified diff from the lesson, leaving out the opening comments."""
-        def body(text: str) -> list[str]:
-            return text.split("*/\n", 1)[1].splitlines()
-
-        return list(difflib.unified_diff(body(lesson_file(self.lesson).read_text()),
-                                         body(self.source()), n=context, lineterm=""))[2:]
+        """A unified diff from the lesson, leaving out a twin's header."""
+        source = self.source().split("*/\n", 1)[1] if self.is_twin else self.source()
+        return list(difflib.unified_diff(lesson_file(self.lesson).read_text().splitlines(),
+                                         source.splitlines(), n=context, lineterm=""))[2:]
 
     def failed_as_expected(self, result: PairResult, device: str = "rxe") -> bool:
         """Both sides have to end by themselves, with status 1, and one has to name the reason."""
@@ -82,7 +100,7 @@ class Broken:
 
 
 def lesson_file(lesson: str) -> Path:
-    return paths.SOURCE / lesson / f"{lesson}.c"
+    return FOLDERS[lesson] / f"{lesson}.c"
 
 
 def preamble(patch: str) -> str:
@@ -137,30 +155,37 @@ def read(lesson: str, file: Path) -> Broken:
         first, *rest = _header_lines(file)
         if not first.startswith(f"{name}: "):
             raise ValueError(f"its first line must be '{name}: what it does wrong'")
-        fields = _fields(rest)
+        # "hint 2 = ..." in lesson.ini is the same as a "Hint: ..." line in the header.
+        fields = _fields(rest + [f"{key.split()[0].capitalize()}: {value}"
+                                 for key, value in settings(lesson, name).items()])
         one = {key: values[0] for key, values in fields.items()}
         expect = {"rxe": one["Expect"], "siw": one.get("Expect-siw", one["Expect"])}
         for pattern in expect.values():
             re.compile(pattern)
         return Broken(name, lesson, file, first.removeprefix(f"{name}: "), one["Symptom"],
-                      one["Cause"], one["Fix"], one["Run"], _conditions(one["Run"], name), expect,
-                      one["Rule"], int(one["Report"]) if "Report" in one else None,
-                      int(one["Order"]), fields["Hint"])
+                      one["Cause"], one["Fix"], one.get("Hardware", ""), one["Run"],
+                      _conditions(one["Run"], name), expect, one["Rule"],
+                      int(one["Report"]) if "Report" in one else None, int(one["Order"]),
+                      fields.get("Hint", []))
     except (ValueError, IndexError, re.error, argparse.ArgumentTypeError) as error:
         raise LabError(f"cannot read the header of {file}: {error}\n"
-                       "  docs/extending.md gives the format.") from error
+                       "  docs/extending.md gives its format, and that of lesson.ini.") from error
 
 
 def everything() -> list[Broken]:
     """The twins and the mistakes, in teaching order."""
-    found = [read(lesson, file) for lesson in LESSONS
-             for file in [paths.SOURCE / lesson / f"{lesson}_broken.c",
-                          *(paths.SOURCE / lesson / "mistakes").glob("*.patch")]]
+    found = [read(lesson, file) for lesson, folder in FOLDERS.items()
+             for file in [folder / f"{lesson}_broken.c", *folder.glob("mistakes/*.patch")]]
     return sorted(found, key=lambda broken: (broken.order, broken.name))
 
 
-def find(name: str) -> Broken:
-    known = {broken.name: broken for broken in everything()}
+def exercises() -> list[Broken]:
+    """Marking needs the harness's options and report."""
+    return [broken for broken in everything() if broken.lesson in LESSONS]
+
+
+def find(name: str, among: list[Broken] | None = None) -> Broken:
+    known = {broken.name: broken for broken in among or everything()}
     if name not in known:
         raise UsageError("\n    ".join([f"there is no broken program '{name}'.\n  The choices:",
                                         *known]))

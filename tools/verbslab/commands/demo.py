@@ -30,9 +30,16 @@ def _chosen(args: argparse.Namespace) -> list[Broken]:
     if args.names and args.all:
         raise UsageError("give either names or --all, not both.")
     if args.names:
-        return [catalog.find(f"{name}_broken" if name in catalog.LESSONS else name)
+        return [catalog.find(f"{name}_broken" if name in catalog.FOLDERS else name)
                 for name in args.names]
     return [broken for broken in catalog.everything() if args.all or broken.is_twin]
+
+
+def _can_run(broken: Broken, iwarp: bool) -> bool:
+    if iwarp and broken.lesson not in catalog.LESSONS:
+        progress.say(f"leaving out {broken.lesson}: iWARP cannot be connected by hand")
+        return False
+    return True
 
 
 def _paragraph(label: str, text: str) -> None:
@@ -44,7 +51,8 @@ def _run(broken: Broken, program: str, hosts: Lab | local.ThisMachine) -> PairRe
     conditions = broken.conditions
     if isinstance(hosts, local.ThisMachine):
         command = shlex.join([*conditions.wrapper, program, *conditions.args])
-        conditions = dataclasses.replace(conditions, args=conditions.args + hosts.lesson_args())
+        if broken.lesson in catalog.LESSONS:
+            conditions = dataclasses.replace(conditions, args=conditions.args + hosts.lesson_args())
     else:
         command = broken.command.replace(broken.name, program)
     print(f"\n  $ {command}", flush=True)
@@ -65,6 +73,8 @@ def _explain(broken: Broken) -> None:
     print()
     _paragraph("Cause:", broken.cause)
     _paragraph("Fix:", broken.fix)
+    if broken.hardware:
+        _paragraph("Note:", broken.hardware)
     print(f"\n  The lines that differ (- {broken.lesson}, + {broken.name}):")
     for line in broken.changes(context=1)[1:]:
         style = {"-": "good", "+": "bad"}.get(line[0])
@@ -91,6 +101,9 @@ def main(args: argparse.Namespace) -> int:
     if machine:
         progress.say(f"using this machine's RDMA device {machine.port.device} "
                      f"({machine.port.transport}) for both sides; --lab uses virtual hosts")
+    if not args.names:
+        iwarp = machine.port.iwarp if machine else args.device == "siw"
+        chosen = [broken for broken in chosen if _can_run(broken, iwarp)]
     surprises = []
     with contextlib.ExitStack() as stack:
         lab = None
@@ -109,5 +122,5 @@ def main(args: argparse.Namespace) -> int:
         return 1
     print(paint(f"\nAll as expected: {len(chosen)} correct and {len(chosen)} broken.", "good"))
     if not args.names and not args.all:
-        print("Next: read pingpong/pingpong.c, or see more mistakes with `verbslab demo --all`.")
+        print("Next: read hello/README.md, or see more mistakes with `verbslab demo --all`.")
     return 0

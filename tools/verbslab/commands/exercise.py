@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _list() -> None:
-    exercises = catalog.everything()
+    exercises = catalog.exercises()
     width = max(len(broken.name) for broken in exercises) + 2
     for broken in exercises:
         print(textwrap.fill(broken.symptom, 100, initial_indent=broken.name.ljust(width),
@@ -32,7 +32,7 @@ def main(args: argparse.Namespace) -> int:
     if args.list or not args.folder:
         raise UsageError("give either NAME and DIR, or --list.\n"
                          "  For example: verbslab exercise pingpong_broken ex1")
-    broken, folder = catalog.find(args.name), Path(args.folder)
+    broken, folder = catalog.find(args.name, catalog.exercises()), Path(args.folder)
     project.write(folder, handout.files(broken))
     print(f"Repair {folder / broken.lesson}.c. The task is in {folder / 'README.md'}.\n"
           f"To mark it: verbslab grade {shlex.quote(str(folder))}")

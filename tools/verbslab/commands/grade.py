@@ -48,7 +48,7 @@ def _folders_and_destinations(args: argparse.Namespace) -> tuple[list[Path], lis
 
 def main(args: argparse.Namespace) -> int:
     folders, destinations = _folders_and_destinations(args)
-    exercise = catalog.find(args.exercise) if args.exercise else None
+    exercise = catalog.find(args.exercise, catalog.exercises()) if args.exercise else None
     report = sys.stderr if any(place.name == STDOUT for place in destinations) else sys.stdout
     found: list[marks.Mark] = []
     try:

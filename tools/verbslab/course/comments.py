@@ -1,7 +1,7 @@
 """Takes the comments out of C source.
 
 Any comment in a lesson may state the rule that an exercise breaks, and a gap in the comments
-would show where. So all go, except those beside the fields of a struct, which say what the data is.
+would show where. So all go, except those beside variables and fields, which say what the data is.
 """
 import re
 
@@ -22,8 +22,9 @@ def strip(source: str) -> str:
         nonlocal depth, in_type
         text = token[0]
         if token["comment"]:
-            after_field = source[:token.start()].rstrip(" ").endswith(";")
-            return text if in_type and after_field and "BUG" not in text else GONE
+            before = source[:token.start()].rpartition("\n")[2].rstrip(" ")
+            declares = (in_type or before.startswith("static ")) and before.endswith(";")
+            return text if declares and "BUG" not in text else GONE
         if token["type"] or text == "{":
             in_type = in_type or bool(token["type"])
             depth += 1

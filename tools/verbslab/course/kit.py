@@ -14,7 +14,7 @@ FLAGS = ["-std=c11", "-g"]
 
 
 def folder() -> Path:
-    common = sorted((paths.SOURCE / "common").glob("*.[ch]"))
+    common = sorted((paths.SOURCE / "common").rglob("*.[ch]"))
     lessons = [catalog.lesson_file(lesson) for lesson in catalog.LESSONS]
     version = hashlib.sha256(system.output(["cc", "--version"]))
     for file in [Path(__file__), CONFINE, *common, *lessons]:
@@ -22,15 +22,15 @@ def folder() -> Path:
 
     def build(made: Path, _: Path) -> None:
         student, reference = made / "student", made / "reference"
-        (student / "common").mkdir(parents=True)
+        (student / "common/core").mkdir(parents=True)
         reference.mkdir()
         compiler = ["cc", *FLAGS, "-O2"]
         with progress.step("building the reference programs"):
             for header in (file for file in common if file.suffix == ".h"):
-                shutil.copy(header, student / "common")
+                shutil.copy(header, student / header.relative_to(paths.SOURCE))
             system.output([*compiler, "-o", student / "confine", CONFINE])
             system.output([*compiler, "-r", "-o", student / "common.o",
-                           *(f"common/{file.name}" for file in common if file.suffix == ".c")],
+                           *(f"common/{file.name}" for file in common if file.match("common/*.c"))],
                           paths.SOURCE)
             for lesson in lessons:
                 system.output([*compiler, "-o", reference / lesson.stem, lesson,

@@ -48,7 +48,7 @@ def _named_exercise(folder: Path) -> Broken:
     if fields.get("version") != VERSION:
         raise Rejected(f"{MARKER} has version {fields.get('version')!r:.20}, and this verbslab "
                        f"reads version {VERSION}", "Mark it with the verbslab that wrote it.")
-    for broken in catalog.everything():
+    for broken in catalog.exercises():
         if broken.name == fields.get("exercise"):
             return broken
     raise Rejected(f"{MARKER} names an unknown exercise, {fields.get('exercise')!r:.60}",

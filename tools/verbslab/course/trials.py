@@ -53,15 +53,16 @@ def _unforeseen(broken: Broken, role: str, dice: random.Random) -> Trial:
     messages = FEWEST_MESSAGES + dice.randrange(40)
     # -r is above --depth, so that read_loop's number of adverts does not hang on the depth.
     options = {"-n": messages, "-s": dice.randrange(16, 6000), "-r": dice.randint(4, 7)}
-    lesson = catalog.lesson_file(broken.lesson).read_text()
-    if "HAS_DEPTH" in lesson:
-        options["--depth"] = dice.randint(2, 3)
-    if "HAS_CONSUMER_DELAY" in lesson:
+    extra = catalog.settings(broken.lesson).get("options", "").split()
+    if "--consumer-delay" in extra:
         options["--consumer-delay"] = 0
     words = tuple(str(word) for option in options.items() for word in option)
+    args = dict.fromkeys(ROLES, words)
+    if "--depth" in extra:  # the student's side asks for more than the two then agree on
+        args = {side: (*words, "--depth", "16" if side == role else str(dice.randint(2, 3)))
+                for side in ROLES}
     return Trial(f"as {role}, with random parameters and a peer that pauses", role,
-                 dice.getrandbits(31), _port(dice), dict.fromkeys(ROLES, words), 60,
-                 pauses=PAUSES, messages=messages)
+                 dice.getrandbits(31), _port(dice), args, 60, pauses=PAUSES, messages=messages)
 
 
 def plan(broken: Broken, seed: int) -> list[Trial]:
