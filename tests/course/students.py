@@ -5,7 +5,7 @@ import subprocess
 from verbslab import catalog, paths
 from verbslab.course import handout, project
 
-NAMES = [broken.name for broken in catalog.everything()]
+NAMES = [broken.name for broken in catalog.exercises()]
 
 
 def verbslab(*words, cwd=None, timeout=240):

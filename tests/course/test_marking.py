@@ -3,17 +3,19 @@ import contextlib
 import os
 import re
 import signal
+import subprocess
 import sys
 import threading
 
 import pytest
 
 from students import NAMES, after_includes, hand_in, lesson_of, program, replaced, sleeping_before
-from verbslab import catalog
+from verbslab import catalog, paths
 from verbslab.course import marks, sandbox, trials
 from verbslab.course.grader import Grader
 
 pytestmark = pytest.mark.slow
+RELEASED = paths.SOURCE / "tests/released"
 
 
 @pytest.fixture(scope="module")
@@ -58,12 +60,14 @@ def inline_notices(source):
     return replaced(source, r"\.send_queue = ", ".inline_bytes = 16, .send_queue = ")
 
 
+def released_lesson(name):
+    return lambda _: (RELEASED / name / f"{name}.c").read_text()
+
+
 #: Repairs that look nothing like the lesson. Every other exercise gets the lesson itself.
 OTHER_REPAIRS = {
-    "pingpong_lost_wakeup": after_includes("""
-        #define completions_arm(c) (armed = !armed, !armed || completions_arm(c))
-        #define completions_sleep(c, what) (armed || completions_sleep(c, what))
-        static bool armed;"""),
+    "pingpong_lost_wakeup": lambda source: replaced(
+        source, r"if \(!connection_sleep", "if ((count = ibv_poll_cq(c.cq, 1, wc)))\nbreak;\n\\g<0>"),
     "read_loop_stale_wc": after_includes("""
         #include <unistd.h>
         static int poll_until_there(struct ibv_cq *cq, int most, struct ibv_wc *wc)
@@ -75,10 +79,10 @@ OTHER_REPAIRS = {
         }
         #define ibv_poll_cq poll_until_there"""),
     "write_notify_early_reuse": inline_notices,
-    "write_notify_broken": lambda _: replaced(lesson_of("write_notify_broken"), r"\.unit = ",
-                                              ".consumer_delay = 20000, .unit = "),
     "write_notify_error_opcode": lambda source: replaced(
-        source, r"wc\.opcode == IBV_WC_RECV", "wr_kind(wc.wr_id) == WR_RECV"),
+        source, r"wc->opcode == IBV_WC_RECV", "wc->wr_id >> 63"),
+    "read_loop_too_deep": released_lesson("read_loop"),
+    "write_notify_shared_wr_id": released_lesson("write_notify"),
 }
 
 
@@ -92,15 +96,21 @@ FALSE_REPAIRS = {
         "write_notify_broken", sleeping_before("ibv_post_send", 40),
         "recv-starved|RNR|overwritten"),
     "a sleep before the poll": (
-        "read_loop_stale_wc", sleeping_before("ibv_poll_cq", 50), "completion"),
+        "read_loop_stale_wc", sleeping_before("ibv_poll_cq", 50), "wrong data|failed"),
     "a sleep before the abort": (
-        "write_notify_shared_wr_id", sleeping_before("connection_finish", 2000), "wr.id"),
+        "write_notify_shared_wr_id", sleeping_before("connection_stop", 2000), "wr.id"),
     "a longer queue": (
         "write_notify_never_signal",
-        lambda source: replaced(source, r"2 \* w->depth : 1", "2000 : 1"), "outstanding in one"),
+        lambda source: replaced(source, r"2 \* depth : 1", "2000 : 1"), "outstanding in one"),
     "a depth that suits only the task": (
         "read_loop_too_deep",
-        lambda source: replaced(source, r"= agree_on_depth\(.*\)", "= 1"), "read-depth"),
+        lambda source: re.sub(r"(max_(dest_)?rd_atomic) = .*", r"\1 = 16,", source), "read-depth"),
+    "the released exercise, untouched": (
+        "read_loop_too_deep",
+        lambda _: subprocess.check_output(
+            ["awk", "-f", paths.SOURCE / "tools/apply-patch.awk",
+             "read_loop/mistakes/too_deep.patch", "read_loop/read_loop.c"], cwd=RELEASED),
+        "read-depth"),
 }
 
 

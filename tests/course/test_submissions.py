@@ -12,7 +12,7 @@ from verbslab import catalog
 from verbslab.course import marks, sandbox, submission, traces, trials, untrusted
 from verbslab.lab import shares
 
-VERSION_1 = Path(__file__).with_name("folder-v1")
+VERSION_1 = Path(__file__).parent.parent / "released/exercise"
 
 
 def test_a_version_1_folder_is_still_read_and_written():

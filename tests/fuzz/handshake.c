@@ -42,7 +42,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     as_hello(data, size);
     as_later_messages(data, size);
-    struct qp_address address;
+    struct vl_address address;
     if (size >= STOCK_BYTES && stock_decode(data, &address))
         assert(address.qpn <= 0xffffff && address.psn <= 0xffffff);
     return 0;

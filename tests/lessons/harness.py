@@ -45,13 +45,17 @@ def compile_for(lab, name, source, *flags):
     return f"/lab/{name}"
 
 
+def built_on_common(lab, source):
+    libraries = ["-lrdmacm"] if "HAVE_RDMACM" in (BUILD / "settings").read_text() else []
+    objects = [BUILD / f"common/{file.stem}.o" for file in paths.SOURCE.glob("common/*.c")]
+    return compile_for(lab, f"built_{abs(hash(source))}", source, "-iquote", paths.SOURCE,
+                       "-iquote", paths.SOURCE / "common", *objects, *libraries, "-libverbs")
+
+
 def altered(lab, lesson, *edits):
     """Builds a lesson with pieces of its source replaced. Each edit is (old, new)."""
     source = catalog.lesson_file(lesson).read_text()
     for old, new in edits:
         assert source.count(old) == 1, f"the lesson no longer has exactly one '{old}'"
         source = source.replace(old, new)
-    libraries = ["-lrdmacm"] if "HAVE_RDMACM" in (BUILD / "settings").read_text() else []
-    return compile_for(lab, f"altered_{abs(hash(source))}", source,
-                       "-iquote", paths.SOURCE / "common", *BUILD.glob("common/*.o"), *libraries,
-                       "-libverbs")
+    return built_on_common(lab, source)

@@ -2,9 +2,9 @@
 import re
 
 import pytest
-from harness import each_lesson, verified
+from harness import each_lesson
 
-from verbslab import catalog
+from verbslab import catalog, paths
 from verbslab.errors import LabError
 from verbslab.lab.pair import run_pair
 
@@ -35,17 +35,11 @@ def test_a_twin_needs_no_flag_and_no_second_host(lab, lesson):
     "write_notify_early_reuse --depth 1 -n 30",
     "write_notify_cq_overrun --depth 2 -n 30",
     "write_notify_shared_wr_id -n 100",
-    "write_notify_error_opcode -n 100",
+    "read_loop_too_deep -n 100",
 ])
 def test_the_bug_hides_where_its_header_says(lab, command):
     result = run_pair(lab, command.split())
     assert result.passed, result
-
-
-def test_too_deep_passes_on_a_clean_link(lab):
-    server, client = verified(lab, ["read_loop_too_deep", "-n", 100, "-s", "1k"], one_host=True,
-                              server_args=["--depth", "16"], client_args=["--depth", "1"])
-    assert (server["depth"], client["depth"]) == (16, 1)
 
 
 @each_broken
@@ -57,17 +51,20 @@ def test_differs_from_its_lesson_only_near_the_bug(broken):
     assert len(code) <= (14 if broken.is_twin else 30)
     if broken.is_twin:
         places = re.split(r"^@@.*", "\n".join(broken.changes(context=8)), flags=re.M)[1:]
-        assert all("BUG:" in place or ".consumer_delay" in place for place in places)
+        assert len(places) == 1
 
 
-@pytest.mark.parametrize("old, new, complaint", [
-    ("Fix: ", "Fux: ", "no known field"),
-    ("Order: ", "Report: ", "it has no Order"),
-    ("verbslab pair", "verbslab pair --pcap x", "cannot use --pcap"),
-    ("Expect:  ", "Expect:  (", "unterminated"),
+@pytest.mark.parametrize("file, old, new, complaint", [
+    ("overpost.patch", "Fix: ", "Fux: ", "no known field"),
+    ("overpost.patch", "verbslab pair", "verbslab pair --pcap x", "cannot use --pcap"),
+    ("lesson.ini", "order = 20", "", "it has no Order"),
+    ("lesson.ini", "expect = ", "expect = (", "unterminated"),
+    ("lesson.ini", "order = 20", "order 20", "parsing errors"),
 ])
-def test_a_faulty_header_is_named(tmp_path, old, new, complaint):
-    patch = tmp_path / "overpost.patch"
-    patch.write_text(catalog.find("pingpong_overpost").file.read_text().replace(old, new))
-    with pytest.raises(LabError, match=f"overpost.patch: .*{complaint}"):
-        catalog.read("pingpong", patch)
+def test_a_faulty_declaration_is_named(tmp_path, monkeypatch, file, old, new, complaint):
+    for source in (catalog.find("pingpong_overpost").file, paths.SOURCE / "pingpong/lesson.ini"):
+        text = source.read_text()
+        (tmp_path / source.name).write_text(text.replace(old, new) if source.name == file else text)
+    monkeypatch.setitem(catalog.FOLDERS, "pingpong", tmp_path)
+    with pytest.raises(LabError, match=f"(overpost.patch|lesson.ini): .*{complaint}"):
+        catalog.read("pingpong", tmp_path / "overpost.patch")

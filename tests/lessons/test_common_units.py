@@ -2,9 +2,9 @@
 import subprocess
 
 import pytest
-from harness import BUILD, each_lesson
+from harness import BUILD
 
-from verbslab import catalog, paths
+from verbslab import paths
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
@@ -21,10 +21,3 @@ def test_fuzzing(tmp_path):
     # It got past the parser: only the agreement can tell these inputs apart.
     kept = [file.read_bytes() for file in tmp_path.iterdir()]
     assert sum(data.startswith(b"verbslab\0\1pingpong\0") for data in kept) > 3
-
-
-@each_lesson
-def test_builds_with_one_plain_command(tmp_path, lesson):
-    subprocess.run(["cc", catalog.lesson_file(lesson), *paths.SOURCE.glob("common/*.c"),
-                    "-libverbs"], cwd=tmp_path, check=True)
-    assert "librdmacm" not in subprocess.check_output(["ldd", tmp_path / "a.out"], text=True)

@@ -14,11 +14,16 @@ def test_lessons(lab, lesson, flags):
 
 
 @pytest.mark.parametrize("name", [*(f"{lesson}_broken" for lesson in catalog.LESSONS),
-                                  "write_notify_early_reuse"])
+                                  "write_notify_early_reuse", "read_loop_past_end"])
 def test_broken_programs(lab, name):
     broken = catalog.find(name)
     result = broken.conditions.run(lab, name)
     assert broken.failed_as_expected(result, "siw"), result
+
+
+def test_hello_says_why_it_cannot_run(lab):
+    result = lab.server.run(["hello"])
+    assert result.status == 1 and "iWARP will not do" in result.stderr
 
 
 @pytest.mark.slow

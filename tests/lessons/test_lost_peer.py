@@ -80,5 +80,5 @@ def test_ctrl_c_drains_frees_and_tells_the_peer(lab, lesson, victim):
     own, peer = jobs.pop(victim).wait(30), jobs.popitem()[1].wait(30)
     assert (own.status, peer.status) == (1, 1), (own, peer)
     assert "interrupted while waiting" in own.stderr and "is in ERR" in own.stderr
-    assert "Sanitizer" not in own.stderr and "still uses" not in own.stderr
+    assert "Sanitizer" not in own.stderr and "failed" not in own.stderr
     assert "It says: interrupted" in peer.stderr

@@ -2,7 +2,7 @@
 import re
 
 import pytest
-from harness import each_lesson, meet, serve, verified
+from harness import built_on_common, each_lesson, meet, serve, verified
 
 from verbslab import catalog
 from verbslab.lab.pair import run_pair
@@ -30,6 +30,11 @@ def test_a_difference_in_meaning_stops_both(lab, lesson, flag):
     assert f"{flag} is 65 here and 64 at the peer" in client.stderr
 
 
+def test_an_abort_beyond_the_peers_count_stops_both(lab):
+    for side in meet(lab, ["write_notify", "-n", "20"], ["write_notify", "--abort-after", "50"]):
+        assert side.status == 1 and "--abort-after 50 is not less than -n 20" in side.stderr, side
+
+
 @each_lesson
 def test_other_differences_are_settled(lab, lesson):
     for side in meet(lab, [lesson, "-m", "512", "-s", "4k"], [lesson, "-m", "2048", "-n", "7"]):
@@ -49,9 +54,9 @@ def test_two_different_lessons(lab, lesson):
 
 @each_lesson
 @pytest.mark.parametrize("words, cause, choices", [
-    ("-d mlx9", "no RDMA device named 'mlx9'", "-d rxe0 -i 1"),
-    ("-i 2", "no port 2", "-d rxe0 -i 1"),
-    ("-g 77", "no GID at index 77", "-g 1  10.0.0.1"),
+    ("-d mlx9", "no RDMA device has the name", "rxe0 port 1"),
+    ("-i 2", "no port has the number", "rxe0 port 1"),
+    ("-g 77", "no GID has the index", "GID 1: ::ffff:10.0.0.1"),
     ("-r 16000000", "more than a queue of rxe0 holds", "Choose from 1 to"),
     ("-s 1G", "more than rxe0 carries", "Choose from 1 to"),
 ])
@@ -60,12 +65,18 @@ def test_what_the_device_lacks(lab, lesson, words, cause, choices):
     assert result.status == 1 and cause in result.stderr and choices in result.stderr, result
 
 
+def test_the_advised_number_of_receives_works(lab):
+    most = re.search(r"from 1 to (\d+)", lab.server.run(["pingpong", "-r", "16000000"]).stderr)[1]
+    _, client = verified(lab, ["pingpong", "-r", most, "-s", 8, "-n", 3, "--timeout", 60])
+    assert client["recv_queue"]["posted"] == int(most) + 3
+
+
 @each_lesson
 def test_port_down(lab, lesson, spare_device):
     result = lab.server.run([lesson, "-d", spare_device])
-    assert result.status == 1 and "no RDMA port is active" in result.stderr
-    assert re.search(f"-d {spare_device} -i 1 +down", result.stderr)
-    assert re.search("-d rxe0 -i 1 +active", result.stderr)
+    assert result.status == 1 and "no usable RDMA port is active" in result.stderr
+    assert re.search(f"{spare_device} port 1: down", result.stderr)
+    assert re.search("rxe0 port 1: active", result.stderr)
 
 
 def test_a_port_that_is_down_is_passed_over(lab, spare_device):
@@ -85,10 +96,9 @@ def test_too_little_locked_memory(lab, lesson):
     server = serve(lab, ["prlimit", "--memlock=262144", "setpriv", "--reuid=1000", lesson,
                          "-s", "64k", "-r", "16"])
     client = lab.client.run([lesson, lab.server.address])
-    found = re.search(r"need (\d+) KiB of locked memory, and `ulimit -l` is 256 KiB",
+    found = re.search(r"need up to (\d+) KiB of locked memory, and `ulimit -l` is 256 KiB",
                       server.wait().stderr)
-    buffers = 32 if lesson == "read_loop" else 16  # two windows
-    assert found and buffers * 64 <= int(found[1]) < (buffers + 2) * 64, server.wait()
+    assert found and 16 * 64 <= int(found[1]) < 18 * 64, server.wait()
     assert (server.wait().status, client.status) == (1, 1)
     assert "locked memory" in client.stderr
 
@@ -103,6 +113,22 @@ def test_more_memory_than_the_machine_has(lab):
     result = run_pair(lab, ["pingpong", "-s", "8M", "-r", "1000"])
     assert (result.server.status, result.client.status) == (1, 1)
     assert "cannot allocate 8008 MiB" in result.server.stderr
+
+
+def test_freed_memory_can_be_allocated_again(lab):
+    program = built_on_common(lab, """#include <stdlib.h>
+        #include "memory.h"
+        int main(void)
+        {
+            for (int i = 0; i < 20; i++) {
+                void *memory = memory_alloc(40 << 20);
+                if (!memory)
+                    return 1;
+                free(memory);
+            }
+        }""")
+    result = lab.server.run([program])
+    assert result.status == 0, result
 
 
 @each_lesson
@@ -121,4 +147,4 @@ def test_junk_and_idlers_do_not_keep_the_client_out(lab, lesson):
     assert server.wait_for("something other than a valid hello")
     client = lab.client.run([lesson, lab.server.address])
     assert (server.wait().status, client.status) == (0, 0)
-    assert server.wait().stderr.count(f"dropped a connection from {lab.client.address}") == 3
+    assert server.wait().stderr.count(f"dropped a connection from {lab.client.address}") == 1

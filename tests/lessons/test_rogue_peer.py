@@ -2,32 +2,33 @@
 import pytest
 from harness import SANITIZED, altered, meet
 
-NOTICE = "htobe64(page), htobe32(slot), htobe32(size)}"
+NOTICE = "htobe64(page), htobe32(slot), htobe32(c.run.size)}"
+PING = "buffer_at(SEND_BUFFER), c.run.size, mr->lkey"
 
 LIES = {
-    "short ping": ("pingpong", "client", ".length = p->c.run.size,\n        .lkey = p->mr->lkey,\n",
-                   ".length = 5, .lkey = p->mr->lkey,", "the peer sent 5 bytes, not 4096"),
-    "long ping": ("pingpong", "client", ".length = p->c.run.size,\n        .lkey = p->mr->lkey,\n",
-                  ".length = 5000, .lkey = p->mr->lkey,", "than the receive holds"),
-    "torn ping": ("pingpong", "client", "p->c.run.size, round);",
-                  "p->c.run.size, round); p->buffers[4095] ^= round == 9;",
+    "short ping": ("pingpong", "client", PING, PING.replace("c.run.size", "5"),
+                   "the peer sent 5 bytes, not 4096"),
+    "long ping": ("pingpong", "client", PING, PING.replace("c.run.size", "5000"),
+                  "than the receive holds"),
+    "torn ping": ("pingpong", "client", "c.run.size, round);",
+                  "c.run.size, round); buffers[4095] ^= round == 9;",
                   "expected message #9, but byte 4095"),
-    "repeated ping": ("pingpong", "client", "p->c.run.size, round);", "p->c.run.size, 1);",
+    "repeated ping": ("pingpong", "client", "c.run.size, round);", "c.run.size, 1);",
                       "expected message #2, but byte 0 is from #1"),
-    "huge advert": ("read_loop", "client", "htobe32(r->c.run.size)}", "htobe32(1U << 31)}",
+    "huge advert": ("read_loop", "client", "htobe32(c.run.size)}", "htobe32(1U << 31)}",
                     "advertised a buffer of 2147483648 bytes"),
-    "wrong rkey": ("read_loop", "client", "htobe32(b->mr->rkey)", "htobe32(b->mr->rkey ^ 1)",
+    "wrong rkey": ("read_loop", "client", "htobe32(regions[i]->rkey)", "0x12345",
                    "remote access error"),
-    "wrong data": ("read_loop", "client", "r->c.run.size, i + 1);", "r->c.run.size, 1);",
+    "wrong data": ("read_loop", "client", "c.run.size, i + 1);", "c.run.size, 1);",
                    "expected message #2, but byte 0 is from #1"),
-    "false receipt": ("read_loop", "server", "htobe64(r->c.done)", "htobe64(r->c.done - 1)",
+    "false receipt": ("read_loop", "server", "htobe64(c.done)", "htobe64(c.done - 1)",
                       "stopped after 39 of 40 reads"),
     "wild slot": ("write_notify", "server", NOTICE, NOTICE.replace("(slot)", "(1U << 30)"),
                   "in slot 1073741824"),
-    "wild length": ("write_notify", "server", NOTICE, NOTICE.replace("(size)", "(~0U)"),
+    "wild length": ("write_notify", "server", NOTICE, NOTICE.replace("(c.run.size)", "(~0U)"),
                     "length 4294967295"),
-    "write past the ring": ("write_notify", "server", "w->granted.ring + ",
-                            "w->granted.ring + 16 * 4096 + ", "remote access error"),
+    "write past the ring": ("write_notify", "server", "(reader->ring) + ",
+                            "(reader->ring) + 16 * 4096 + ", "remote access error"),
     "no credits": ("write_notify", "client", "htobe32(credits)", "0", "granted 0 credits"),
     "too many credits": ("write_notify", "client", "htobe32(credits)", "htobe32(17)",
                          "granted 17 credits"),
@@ -56,8 +57,8 @@ def test_a_lie_is_refused(lab, lie):
 def test_the_peer_gets_only_the_access_that_the_lesson_needs(lab, lesson, old, new):
     edits = [(old, new)]
     if lesson == "write_notify":  # so that only the client's side can be what refuses
-        edits += [("w->c.is_server ? 0 : IBV_ACCESS_LOCAL_WRITE |", "IBV_ACCESS_LOCAL_WRITE |"),
-                  (".send_queue = sends,", ".send_queue = sends, .max_rd_atomic = 1,")]
+        edits += [("c.is_server ? 0 : IBV_ACCESS_LOCAL_WRITE |", "IBV_ACCESS_LOCAL_WRITE |"),
+                  (".recv_queue = depth,", ".recv_queue = depth, .max_rd_atomic = 1,")]
     server, client = meet(lab, [altered(lab, lesson, *edits)], [lesson])
     assert (server.status, client.status) == (1, 1)
     assert "#1 failed: remote " in server.stderr, server

@@ -1,6 +1,12 @@
 """The lessons pass, over the range of their options."""
+import json
+import subprocess
+
 import pytest
-from harness import SANITIZED, each_lesson, serve, verified
+from harness import SANITIZED, altered, each_lesson, meet, serve, verified
+
+from verbslab import catalog, paths
+from verbslab.lab.pair import run_pair
 
 
 @each_lesson
@@ -28,14 +34,60 @@ def test_one_receive_and_always_sleeping(lab, lesson, one_host):
 
 
 @each_lesson
+def test_one_plain_command_builds_a_program_that_runs(lab, lesson):
+    program = lab.scratch / f"plain_{lesson}"
+    subprocess.run(["cc", catalog.lesson_file(lesson), *paths.SOURCE.glob("common/*.c"),
+                    "-libverbs", "-o", program], check=True)
+    assert "librdmacm" not in subprocess.check_output(["ldd", program], text=True)
+    assert b"docs/" not in program.read_bytes()  # a copy of common/ has no manual beside it
+    assert verified(lab, [f"/lab/{program.name}", "-n", 20])[0]["iters"] == 20
+
+
+@pytest.mark.parametrize("lesson, reader", [
+    ("pingpong", 0), ("pingpong", 1), ("read_loop", 0), ("write_notify", 1)])
+def test_bytes_that_nobody_compared_are_not_called_verified(lab, lesson, reader):
+    sides = [[lesson, "-n", "20"], [lesson, "-n", "20", "--json"]]
+    sides[reader][0] = altered(lab, lesson, ("payload_check(", "(bool)("))
+    server, client = meet(lab, *sides)
+    assert "payload not verified" in server.stdout, server
+    assert json.loads(client.stdout)["verified"] is False
+
+
+def test_the_side_that_did_not_compare_says_who_did(lab):
+    result = run_pair(lab, ["read_loop", "-n", "20"])
+    assert "every byte verified\n" in result.server.stdout, result
+    assert "every byte verified by the peer\n" in result.client.stdout, result
+
+
+@pytest.mark.parametrize("side, attribute, hint", [
+    (0, "max_rd_atomic", "max_rd_atomic is 0"), (1, "max_dest_rd_atomic", "max_dest_rd_atomic")])
+def test_a_read_at_depth_0_names_the_attribute(lab, side, attribute, hint):
+    sides = [["read_loop", "--timeout", "2"], ["read_loop", "--timeout", "20"]]
+    sides[side][0] = altered(lab, "read_loop", (f".{attribute} = (uint8_t)depth,", ""))
+    server, _ = meet(lab, *sides)
+    assert server.status == 1 and hint in server.stderr, server
+
+
+def test_a_long_delay_names_the_flag_that_allows_it(lab):
+    lab.set_link(delay=300)
+    result = run_pair(lab, ["pingpong", "-n", "2", "--timeout", "20"])
+    assert not result.passed and "long delay, raise --ack-timeout" in result.output, result
+    verified(lab, ["pingpong", "-n", 2, "--timeout", 20, "--ack-timeout", 18])
+
+
+@each_lesson
 def test_a_single_message(lab, lesson):
     assert verified(lab, [lesson, "-n", 1])[0]["iters"] == 1
 
 
 @pytest.mark.parametrize("depth", [1, 2, 5, 128])
 def test_read_depths(lab, depth):
-    for side in verified(lab, ["read_loop", "--depth", depth, "-n", 2 * depth + 21, "-s", 512]):
+    argv = ["verbcheck", "--trace", f"/lab/depth{depth}-%h.jsonl", "read_loop", "--depth", depth,
+            "-n", 2 * depth + 21, "-s", 512]
+    for side in verified(lab, argv):
         assert side["depth"] == side["max_in_flight"] == depth
+    events = map(json.loads, (lab.scratch / f"depth{depth}-server.jsonl").read_text().splitlines())
+    assert max(event["sq_depth"] for event in events if event["event"] == "post") == depth
 
 
 def test_the_devices_bound_the_read_depth(lab):

@@ -1,6 +1,7 @@
 #include "../../common/ledger.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "units.h"
 
@@ -33,6 +34,7 @@ static void refuses_unknown_missing_and_duplicate_completions(void **state)
     assert_true(complete(&l, first, IBV_WC_SUCCESS));
     assert_false(complete(&l, first, IBV_WC_SUCCESS));
     assert_true(l.recv.failed == 1 && l.send.succeeded == 1 && ledger_expects_send(&l));
+    free(l.signaled);
 }
 
 static void a_refused_post_is_owed_nothing(void **state)
@@ -43,6 +45,21 @@ static void a_refused_post_is_owed_nothing(void **state)
     post(&l, true);
     assert_false(post_refused(&l, refused, ENOMEM));
     assert_false(ledger_expects_send(&l));
+    free(l.signaled);
+}
+
+static void remembers_a_signaled_send_behind_any_number_of_others(void **state)
+{
+    (void)state;
+    struct ledger l = {0};
+    uint64_t first = post(&l, true), last = 0;
+    for (int i = 0; i < 10000; i++)
+        last = post(&l, false);
+    assert_true(ledger_expects_send(&l));
+    assert_false(complete(&l, last, IBV_WC_WR_FLUSH_ERR));
+    assert_true(complete(&l, first, IBV_WC_SUCCESS));
+    assert_false(ledger_expects_send(&l));
+    free(l.signaled);
 }
 
 static void balances_across_the_wrap_of_32_bits(void **state)
@@ -58,6 +75,7 @@ static void balances_across_the_wrap_of_32_bits(void **state)
     }
     assert_true(l.send.posted > UINT32_MAX && l.send.retired == l.send.posted);
     assert_true(l.send.covered == unsignaled && l.send.succeeded == 5000);
+    free(l.signaled);
 }
 
 int test_ledger(void)
@@ -65,6 +83,7 @@ int test_ledger(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(refuses_unknown_missing_and_duplicate_completions),
         cmocka_unit_test(a_refused_post_is_owed_nothing),
+        cmocka_unit_test(remembers_a_signaled_send_behind_any_number_of_others),
         cmocka_unit_test(balances_across_the_wrap_of_32_bits)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

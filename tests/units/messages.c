@@ -51,6 +51,17 @@ static void the_payload_check_sees_every_byte(void **state)
     }
 }
 
+static void only_bytes_that_passed_count_as_compared(void **state)
+{
+    (void)state;
+    uint8_t bytes[24];
+    uint64_t before = payload_bytes_compared();
+    payload_fill(bytes, sizeof bytes, 7);
+    assert_false(payload_check(bytes, sizeof bytes, 8));
+    assert_true(payload_check(bytes, sizeof bytes, 7));
+    assert_int_equal(payload_bytes_compared() - before, sizeof bytes);
+}
+
 static void percentiles_are_within_one_percent(void **state)
 {
     (void)state;
@@ -66,6 +77,7 @@ int test_messages(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_hello_keeps_its_layout),
                                        cmocka_unit_test(the_payload_check_sees_every_byte),
+                                       cmocka_unit_test(only_bytes_that_passed_count_as_compared),
                                        cmocka_unit_test(percentiles_are_within_one_percent)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,12 +1,16 @@
-"""The benchmark's cases: each lesson, and the stock program that it is measured against."""
+"""The benchmark's cases: each lesson, and the program that it is measured against."""
 import json
 import re
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from verbslab import paths
 from verbslab.errors import LabError
-from verbslab.lab.job import Job
 from verbslab.lab.pair import Hosts, finish_pair, wait_until_listening
+
+#: The lessons of tests/released, with their own common/.
+RELEASED = paths.PROGRAMS.parent / "released"
 
 
 @dataclass(frozen=True)
@@ -16,16 +20,13 @@ class Contender:
     figure: Callable[[str], float]
     cores: tuple[int, int] | None = None  #: of the server and the client
 
-    def start(self, hosts: Hosts, wrapper: Sequence[str] = ()) -> tuple[Job, Job]:
-        """Starts the server and the client, both on the first host."""
-        host = hosts.server
-        pins = [["taskset", "-c", str(core)] for core in self.cores] if self.cores else [[], []]
-        server = host.start([*wrapper, *pins[0], *self.words.split()])
-        wait_until_listening(host, server)
-        return server, host.start([*wrapper, *pins[1], *self.words.split(), host.address])
-
     def measure(self, hosts: Hosts) -> float:
-        result = finish_pair(*self.start(hosts), 120)
+        """Runs the server and the client, both on the first host."""
+        host, words = hosts.server, shlex.split(self.words)
+        pins = [["taskset", "-c", str(core)] for core in self.cores] if self.cores else [[], []]
+        server = host.start([*pins[0], *words])
+        wait_until_listening(host, server)
+        result = finish_pair(server, host.start([*pins[1], *words, host.address]), 120)
         if not result.passed:
             raise LabError(f"`{self.words}` failed:\n{result}")
         return self.figure(result.client.stdout)
@@ -38,7 +39,6 @@ class Case:
     ours: Contender
     peer: Contender
     target: float  #: for ours / peer: an upper bound on a time, a lower bound on a rate
-    same_packets: bool = True  #: the two send equally many for each operation
 
     def is_met(self, ratio: float) -> bool:
         return ratio <= self.target if self.unit == "us" else ratio >= self.target
@@ -84,14 +84,13 @@ def cases(path: Path, scale: int) -> list[Case]:
                     Contender(f"pingpong {flags} --json", field("usec_per_iter"), cores),
                     Contender(f"ibv_rc_pingpong {flags} {more}", STOCK_TIME, cores), most)
 
-    def stream(lesson: str, peer: str, kib: int, depth: int, least: float) -> Case:
-        flags = f"-s {kib << 10} -n {(4000 if kib == 4 else 500) * scale}"
-        reads = f"-o {depth}" if lesson == "read_loop" else ""
+    def stream(lesson: str, kib: int, depth: int) -> Case:
+        flags = (f"{path.flags()} -s {kib}k -n {(4000 if kib == 4 else 500) * scale} "
+                 f"--depth {depth} --json")
         return Case(f"{lesson} {kib} KiB, depth {depth}", "MiB/s",
-                    Contender(f"{lesson} {path.flags()} {flags} --depth {depth} --json",
-                              field("mib_per_sec")),
-                    Contender(f"{peer} {path.flags('-x')} {flags} -t {depth} {reads} -F -N",
-                              PERFTEST_RATE), least, same_packets=lesson == "read_loop")
+                    Contender(f"{lesson} {flags}", field("mib_per_sec")),
+                    Contender(f"{shlex.quote(str(RELEASED / lesson))} {flags}",
+                              field("mib_per_sec")), 0.9)
 
     def checked(lesson: str) -> Case:
         words = f"{lesson} {path.flags()} -n {3000 * scale} --json"
@@ -100,9 +99,8 @@ def cases(path: Path, scale: int) -> list[Case]:
                     Contender(f"env -u VERBCHECK_SHARE verbcheck {words}", field("usec_per_iter")),
                     Contender(words, field("usec_per_iter")), 1.3)
 
-    return [round_trip("pingpong 64 B, two cores", 5000, (0, 1), "", 1.05),
-            round_trip("pingpong 64 B, one core", 2000, (0, 0), "-e", 1.1),
-            *(stream("read_loop", "ib_read_bw", kib, depth, 0.95)
-              for kib in (4, 64) for depth in (1, 4, 16)),
-            stream("write_notify", "ib_write_bw", 64, 16, 0.85),
+    return [round_trip("pingpong 64 B, two cores", 5000, (0, 1), "", 1.15),
+            round_trip("pingpong 64 B, one core", 2000, (0, 0), "-e", 1.0),
+            *(stream(lesson, kib, depth) for lesson in ("read_loop", "write_notify")
+              for kib, depth in ((4, 1), (4, 16), (64, 16))),
             *map(checked, ["pingpong", "read_loop", "write_notify"])]

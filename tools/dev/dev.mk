@@ -1,5 +1,5 @@
 # The tests, the linters and the long runs. ARGS goes to the program that does the work.
-.PHONY: test test-slow test-programs sanitized lint fuzz repeat bench soak depth-plot
+.PHONY: test test-slow test-long test-programs released sanitized lint fuzz repeat bench soak depth-plot
 .PHONY: refresh-patches pictures tables
 
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -11,13 +11,27 @@ FUZZ_SECONDS ?= 60
 
 test: ## install what is missing, build, and run the tests
 	@$(call prepare,test,test-programs)
-	$(PYTEST) -m 'not slow' $(ARGS)
+	$(PYTEST) -m 'not slow and not long' $(ARGS)
 
 test-slow: ## the rest of the tests: the docs' commands, all exercises, an installed copy
 	@$(call prepare,test,test-programs)
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m 'slow and not long' $(ARGS)
 
-test-programs: all verbcheck-cases sanitized $(BUILD)/tests/units $(BUILD)/tests/fuzz
+test-long: ## the tests that take too long for CI
+	@$(call prepare,test,test-programs)
+	$(PYTEST) -m long $(ARGS)
+
+test-programs: all verbcheck-cases sanitized released $(BUILD)/tests/units $(BUILD)/tests/fuzz
+
+# The released lessons on the released common/: peers for the tests and the benchmark.
+RELEASED := tests/released/exercise/common
+released: $(addprefix $(BUILD)/released/,pingpong read_loop write_notify)
+$(BUILD)/released/common.o: $(wildcard $(RELEASED)/*.c) $(BUILD)/settings
+	@mkdir -p $(@D)
+	$(call SHOW,compile) $(COMPILE) -r -o $@ $(filter %.c,$^)
+$(BUILD)/released/%: $(BUILD)/released/common.o
+	$(call SHOW,build) $(COMPILE) -iquote $(RELEASED) -o $@ tests/released/$*/$*.c $< \
+	    $(LDFLAGS) $(VERBS_LIBS)
 
 sanitized:
 	@$(MAKE) -s BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' $(LESSONS:%=$(BUILD)/sanitized/bin/%)
@@ -46,8 +60,8 @@ repeat: ## run each broken program 20 times on both kernels
 	@$(call prepare,lab,all)
 	@$(CHECK)repeat $(ARGS)
 
-bench: ## measure the lessons against the stock tools
-	@$(call prepare,test,all)
+bench: ## measure the lessons against their peers
+	@$(call prepare,test,all released)
 	@$(CHECK)bench $(ARGS)
 
 depth-plot: ## measure and draw read throughput against depth
