@@ -67,7 +67,8 @@ def released_lesson(name):
 #: Repairs that look nothing like the lesson. Every other exercise gets the lesson itself.
 OTHER_REPAIRS = {
     "pingpong_lost_wakeup": lambda source: replaced(
-        source, r"if \(!connection_sleep", "if ((count = ibv_poll_cq(c.cq, 1, wc)))\nbreak;\n\\g<0>"),
+        source, r"if \(!connection_sleep",
+        "if ((count = ibv_poll_cq(c.cq, 1, wc)))\nbreak;\n\\g<0>"),
     "read_loop_stale_wc": after_includes("""
         #include <unistd.h>
         static int poll_until_there(struct ibv_cq *cq, int most, struct ibv_wc *wc)

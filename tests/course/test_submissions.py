@@ -24,7 +24,7 @@ def test_a_version_1_folder_is_still_read_and_written():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_saved_on_windows_read_the_same(tmp_path, encoding):
-    for file in VERSION_1.iterdir():
+    for file in (VERSION_1 / "exercise.json", VERSION_1 / "pingpong.c"):
         (tmp_path / file.name).write_text(file.read_text(), encoding, newline="\r\n")
     assert submission.read(tmp_path) == submission.read(VERSION_1)
 

@@ -16,8 +16,8 @@ from doc_pages import ROOT, Page
 from verbslab import paths
 
 #: Targets that install packages or take minutes. They get `make -n`.
-LONG_TARGETS = {"test", "test-slow", "demo", "bench", "soak", "repeat", "fuzz", "pictures", "lint",
-                "depth-plot"}
+LONG_TARGETS = {"test", "test-slow", "test-long", "demo", "bench", "soak", "repeat", "fuzz",
+                "pictures", "lint", "depth-plot"}
 SECONDS_PER_COMMAND = 300
 
 

@@ -52,7 +52,7 @@ def test_pages_named_in_source_code_exist() -> None:
              if not file.is_relative_to("tests")  # tests make up names
              for name in re.findall(r"\bdocs/[\w/-]+\.md(?:#[\w-]+)?",
                                     (ROOT / file).read_text("utf-8", "replace"))}
-    assert ("common/diagnosis.c", "docs/errors.md") in named
+    assert ("Makefile", "docs/errors.md") in named
     top = Page(Path("README.md"), "")
     assert sorted(pair for pair in named if not leads_somewhere(top, pair[1])) == []
 

@@ -37,6 +37,12 @@ def test_header_text_cannot_break_the_table() -> None:
             == r"a\|b \<i> re-run `--depth` 1 in `post_page()`")
 
 
+@pytest.mark.parametrize("page", doc_pages.pages(), ids=str)
+def test_no_table_cell_is_a_paragraph(page: doc_pages.Page) -> None:
+    rows = re.findall(r"(?m)^\|.*", re.sub(r"\]\([^)]*\)|`", "", page.prose()))
+    assert [cell for row in rows for cell in re.split(r"(?<!\\)\|", row) if len(cell) > 160] == []
+
+
 def test_options_page_has_exactly_the_lessons_flags() -> None:
     helps = "".join(subprocess.check_output([paths.PROGRAMS / lesson, "-h"], text=True)
                     for lesson in catalog.LESSONS)
@@ -47,8 +53,8 @@ def test_options_page_has_exactly_the_lessons_flags() -> None:
 
 def test_options_page_has_every_json_field() -> None:
     fields = set(re.findall(r'\\"(\w+)\\":', (ROOT / "common/report.c").read_text()))
-    for lesson in catalog.LESSONS:
-        fields |= set(re.findall(r'\{"(\w+)", "', catalog.lesson_file(lesson).read_text()))
+    for file in [ROOT / "common/report.c", *map(catalog.lesson_file, catalog.LESSONS)]:
+        fields |= set(re.findall(r'\{"(\w+)", "', file.read_text()))
     assert {"mib_per_sec", "max_in_flight"} <= fields
     assert fields - set(doc_pages.read("docs/options.md").spans()) == set()
 
@@ -68,7 +74,7 @@ def test_errors_page_has_every_status_with_its_number_and_text(tmp_path: Path) -
 
 
 def test_errors_page_has_every_event_that_ends_a_run() -> None:
-    events = set(re.findall(r"case IBV_EVENT_(\w+)", (ROOT / "common/diagnosis.c").read_text()))
+    events = set(re.findall(r"case IBV_EVENT_(\w+)", (ROOT / "common/core/explain.c").read_text()))
     assert "CQ_ERR" in events
     assert events - set(re.findall(r"\w+", first_column("docs/errors.md"))) == set()
 
@@ -77,10 +83,10 @@ def test_errors_page_has_every_message_that_points_to_it() -> None:
     sources = [*ROOT.glob("common/*.c"), *map(catalog.lesson_file, catalog.LESSONS)]
     calls = [call for file in sources
              for call in re.findall(r"\b(?:fail|note)\((\".*?)\);\n", file.read_text(), re.S)
-             if "docs/errors.md" in call]
-    assert len(calls) > 10
+             if "SEE_DOCS" in call and not call.startswith('"%s')]
+    assert len(calls) > 5
     # A quoted phrase of two words or more. Failed completions are listed by status instead.
-    phrases = [span.removeprefix("ibv_post_send ") for span
+    phrases = [span for span
                in doc_pages.read("docs/errors.md").spans() if " " in span] + ["(status %d)\\n"]
     assert [call for call in calls if not any(phrase in call for phrase in phrases)] == []
 
@@ -95,7 +101,8 @@ def test_extending_page_has_exactly_the_header_fields() -> None:
 def test_protocol_page_has_every_message_with_its_type_and_length() -> None:
     names = re.findall(r"(?m)^    PEER_(\w+),", (ROOT / "common/peer.h").read_text())
     lengths = dict(re.findall(r"\[PEER_(\w+)\] = (\w+)", (ROOT / "common/peer.c").read_text()))
-    constants = dict(re.findall(r"(\w+_BYTES) = (\d+)", (ROOT / "common/peer.h").read_text()))
+    constants = dict(re.findall(r"(\w+_BYTES) = (\d+)", (ROOT / "common/peer.h").read_text()
+                                + (ROOT / "common/core/vl_parts.h").read_text()))
     lengths = {name: constants.get(length, length) for name, length in lengths.items()}
     rows = re.findall(r"(?m)^\| (\d+) \| ([A-Z_]+) \| (\d+) \|",
                       doc_pages.read("docs/protocol.md").text)

@@ -8,7 +8,7 @@ from verbslab.errors import LabError
 PAGE = paths.SOURCE / "docs/mistakes.md"
 BEGIN = "<!-- `make tables` writes this table from the programs' headers. -->\n"
 END = "<!-- End of the table. -->\n"
-COLUMNS = ["program", "symptom", "cause", "fix", "verbcheck", "report"]
+COLUMNS = ["program", "what it does wrong", "verbcheck", "report"]
 #: A flag, or a name from the code: one with an underscore in it or () behind it.
 CODE = re.compile(r"(?<![\w-])--?[a-z][a-z-]*|\b\w+_\w+(?:\(\))?|\b\w+\(\)")
 
@@ -19,8 +19,7 @@ def cell(text: str) -> str:
 
 
 def _row(broken: catalog.Broken) -> list[str]:
-    return [f"[{broken.name}](../{broken.file.relative_to(paths.SOURCE)}) {cell(broken.title)}",
-            cell(broken.symptom), cell(broken.cause), cell(broken.fix),
+    return [f"[{broken.name}](../{broken.file.relative_to(paths.SOURCE)})", cell(broken.title),
             "`--strict`" if broken.rule == "strict" else f"`{broken.rule}`",
             f"[{broken.report}](#report-{broken.report})" if broken.report else ""]
 
