@@ -1,6 +1,8 @@
 /* hello_broken: posts its receive only when it wants to read
  *
- * Symptom:  The send fails with "RNR retry counter exceeded".
+ * Symptom:  The first SEND to arrive fails with "RNR retry counter exceeded". The QP that
+ *           sent it then stops answering, so the other side may report "transport retry
+ *           counter exceeded".
  * Cause:    It is written as if for a socket: first send, then receive. But a QP cannot keep
  *           a message for later. The SEND arrives while the peer has no receive posted, and
  *           the peer's device answers "receiver not ready".
@@ -23,9 +25,9 @@
  *      program                                     v
  *          ^------------- poll ----------- completion queue
  *
- * The calls for this are named "verbs". Only three move data: ibv_post_send, ibv_post_recv
- * and ibv_poll_cq. On an adapter those do not even enter the kernel, which is why all the
- * checking has to be done beforehand, and why most of this file is preparation:
+ * The calls for this are named "verbs". Once connected, we need only three: ibv_post_send,
+ * ibv_post_recv and ibv_poll_cq. On most adapters those bypass the kernel. So the kernel has
+ * to set up memory and queues beforehand, and most of this file is preparation:
  *
  *       client                             server
  *       make a queue pair, and post a receive          steps 1 to 7
@@ -58,11 +60,13 @@ enum { TIMEOUT_SECONDS = 10 };
 enum { SEND_ID = 1, RECEIVE_ID = 2 };
 
 /* Packets carry a packet sequence number (PSN), and each side must know where the other
- * starts. Any value works. Real programs draw one at random and send it with the address,
- * so that a stray packet of an earlier connection is unlikely to pass for a new one. */
+ * starts. Any 24-bit value works. Real programs draw one at random and send it with the
+ * address, so that a stray packet of an earlier connection is unlikely to pass for a new one. */
 enum { FIRST_PSN = 0 };
 
-/* What the peer needs to reach us. It crosses the network, so its numbers are big-endian. */
+/* What the peer needs to reach us. A port is one of a device's network connectors, and the
+ * network is InfiniBand or Ethernet (RoCE). Neither TCP nor RDMA converts byte order, so
+ * these numbers are big-endian. */
 struct address {
     union ibv_gid gid; /* global identifier of our port: on RoCE, its IP address */
     uint32_t qp_num;   /* which queue pair behind that port, much like a TCP port number */
@@ -70,7 +74,7 @@ struct address {
     uint16_t mtu;      /* the largest packet that our port carries, as an enum ibv_mtu */
 };
 
-/* The verbs objects, in the order in which we make them. Each is explained at its step. */
+/* The verbs objects, in the order in which we make them. */
 static struct ibv_context *context; /* the open device */
 static struct ibv_gid_entry port;   /* which of its ports we use, and under which GID */
 static struct ibv_pd *pd;
@@ -108,14 +112,15 @@ static void check(const char *call, int error)
  *
  * - InfiniBand, which has its own cables and switches. Any GID will do.
  * - RoCE, RDMA over Converged Ethernet. The port has GIDs for each of its IP addresses, and
- *   index 0, the tempting choice, is usually a link-local one that leads nowhere. We want
- *   an IPv4 address, and version 2 of RoCE, which travels in UDP and can be routed.
+ *   index 0, the tempting choice, is usually a link-local one that often does not work.
+ *   We want an IPv4 address, and version 2 of RoCE, which travels in UDP and can be routed.
  *
  * We take the first that fits. On a machine with several networks that is a guess. */
 static bool choose_port(void)
 {
     static struct ibv_gid_entry table[1024]; /* the GIDs of all the ports */
     ssize_t count = ibv_query_gid_table(context, table, 1024, 0);
+    check("ibv_query_gid_table", count < 0 ? (int)count : 0); /* a negative error number */
     for (ssize_t i = 0; i < count; i++) {
         port = table[i];
         bool ipv4 = IN6_IS_ADDR_V4MAPPED((struct in6_addr *)&port.gid);
@@ -130,7 +135,7 @@ static bool choose_port(void)
 }
 
 /* Step 1. Open a device, and choose a port and a GID. RoCE counts as IBV_TRANSPORT_IB.
- * Other kinds, such as iWARP, cannot be connected the way that this program does it. */
+ * Other kinds, such as iWARP (RDMA over TCP), cannot be connected the way that we do it. */
 static void open_device(void)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -155,21 +160,22 @@ static void make_objects(void)
     pd = made("ibv_alloc_pd", ibv_alloc_pd(context));
 
     /* Step 3. The device can touch only memory that is registered, as a memory region (MR).
-     * Any memory will do: static, stack or heap. Registering tells the device where its
-     * pages are, and pins them so that they stay there. That is slow, and counts against
+     * Ordinary memory will do: static, stack or heap. Registering tells the device where
+     * its pages are, and pins them so that they stay there. That is slow, and counts against
      * `ulimit -l`, so programs register early and reuse their buffers.
      *
      * Our device may always read a region. Receiving writes to it, which needs a flag. */
     mr = made("ibv_reg_mr", ibv_reg_mr(pd, &buffers, sizeof buffers, IBV_ACCESS_LOCAL_WRITE));
 
     /* Step 4. The device reports each request that is done in a completion queue (CQ). A CQ
-     * that overflows loses reports, so make room for all that can be outstanding: two.
+     * that overflows is broken for good, so make room for all that can be outstanding: two.
      * The last three arguments are for sleeping until a report comes. We will not sleep. */
     cq = made("ibv_create_cq", ibv_create_cq(context, 2, NULL, NULL, 0));
 
     /* Step 5. A queue pair (QP) is RDMA's socket: a send queue and a receive queue. They
-     * hold requests, not data, and their sizes are fixed here: one request (wr) in each,
-     * with one piece of memory (sge). Posting to a full queue fails; it does not block. */
+     * hold requests, not data, and their sizes are fixed here: at least one request (wr) in
+     * each, with one piece of memory (sge). A request holds its place until we poll its
+     * completion. Posting to a full queue fails; it does not block. */
     struct ibv_qp_init_attr attr = {
         /* Reliable connection (RC): one peer, and each message arrives once and in order.
          * Unlike TCP's bytes, messages keep their boundaries. */
@@ -188,8 +194,8 @@ static void make_objects(void)
  *                 receives can       packets arrive,         sends can
  *                 be posted          and are answered        be posted
  *
- * The mask says which fields of `attr` count. Each move has its own set, and with a bit
- * too few the call says no more than "Invalid argument". */
+ * The mask says which fields of `attr` count. Each move has its own set, and if a flag
+ * is missing, the call says no more than "Invalid argument". */
 static void move_to_init(void)
 {
     struct ibv_qp_attr attr = {
@@ -273,8 +279,8 @@ static struct address swap_addresses(int tcp)
 }
 
 /* Step 9. RTR, ready to receive: the QP knows its peer, takes its packets and answers them.
- * The move itself does not talk to the peer's QP. A wrong number here shows only later, as
- * a send that nobody answers. */
+ * The move does not talk to the peer's QP, so a wrong QP number shows only later, as a send
+ * that nobody answers. On RoCE, a GID that cannot be reached fails here. */
 static void move_to_rtr(struct address peer)
 {
     struct ibv_qp_attr attr = {
@@ -282,7 +288,7 @@ static void move_to_rtr(struct address peer)
         .path_mtu = ntohs(peer.mtu),
         .dest_qp_num = ntohl(peer.qp_num),
         .rq_psn = FIRST_PSN,     /* what the peer starts with: its sq_psn */
-        .max_dest_rd_atomic = 0, /* how many of the peer's READs we serve at once: none */
+        .max_dest_rd_atomic = 0, /* how many of the peer's READs (a later lesson) we serve */
         /* If a SEND finds no receive here, our device answers "receiver not ready" (RNR),
          * and how long to wait before trying again. 12 is a code for 0.64 ms. */
         .min_rnr_timer = 12,
@@ -324,8 +330,8 @@ static void move_to_rts(void)
  * buffer when it gets to it, so we must leave that alone until the completion. */
 static void post_send(const char *greeting)
 {
-    uint32_t length = snprintf(buffers.outgoing, sizeof buffers.outgoing, "%s", greeting);
-    struct ibv_sge sge = {(uintptr_t)buffers.outgoing, length, mr->lkey};
+    snprintf(buffers.outgoing, sizeof buffers.outgoing, "%s", greeting);
+    struct ibv_sge sge = {(uintptr_t)buffers.outgoing, strlen(buffers.outgoing), mr->lkey};
     struct ibv_send_wr wr = {
         .wr_id = SEND_ID,
         .opcode = IBV_WR_SEND,
@@ -369,8 +375,8 @@ static void await_completion(void)
         printf("received %u bytes: %.*s\n", wc.byte_len, (int)wc.byte_len, buffers.incoming);
 }
 
-/* Step 13. An object cannot go while another refers to it. The QP goes first, and only
- * then can we be sure that the device has let go of our memory. */
+/* Step 13. An object cannot go while another refers to it. The QP goes first: it refers to
+ * the CQ and the PD, and any unfinished request of it points into our memory. */
 static void tear_down(void)
 {
     check("ibv_destroy_qp", ibv_destroy_qp(qp));
@@ -399,7 +405,7 @@ int main(int argc, char **argv)
 
     post_send(host ? "hello from the client" : "hello from the server");
     await_completion();
-    post_receive(); /* BUG: too late. The peer has sent its greeting by now. */
+    post_receive(); /* BUG: too late. Each side's send needs the other's receive. */
     await_completion();
 
     /* We have all that we wanted, but the peer may not. If our ACK was lost, it will send

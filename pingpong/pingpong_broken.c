@@ -56,8 +56,8 @@ static char *buffer_at(uint64_t number)
 }
 
 /* From this call until we poll its completion, the buffer belongs to the device. Messages
- * fill the receives in the order of posting, so each needs a buffer of its own. A queue that
- * already holds recv_queue of them refuses another, with ENOMEM. */
+ * fill the receives in the order of posting, so each needs a buffer of its own. A full queue
+ * refuses another, with ENOMEM. */
 static bool post_receive(uint64_t number)
 {
     struct ibv_sge sge = {(uintptr_t)buffer_at(number), c.run.size, mr->lkey};
@@ -149,7 +149,8 @@ static bool server(void)
     return wait_for(c.run.iters, c.run.iters);
 }
 
-/* Steps 3 to 7 of hello: size the queues, register the memory, post the first receives. */
+/* Steps 3 to 7 of hello: size the queues, register the memory, post the first receives.
+ * The plan holds the numbers that hello gave to ibv_create_cq, _create_qp and _modify_qp. */
 static bool prepare(void)
 {
     struct queue_plan plan = {
@@ -159,8 +160,8 @@ static bool prepare(void)
         .completion_queue = 1 + c.run.rx_depth,
         /* A SEND that finds no receive is answered "receiver not ready" (RNR), and the
          * sender's device can try again. 7 means for ever, which turns a missing receive
-         * into a slow program or a hang. With 0 it is an error at once, and a program
-         * that passes owes nothing to luck. */
+         * into a slow program or a hang. With 0 it is an error at once, so no retry
+         * hides a late receive. */
         .rnr_retry = 0,
     };
     size_t bytes = (1 + (size_t)c.run.rx_depth) * c.run.size;
@@ -176,8 +177,8 @@ static bool prepare(void)
     /* The QP is in INIT: it takes receives, but no packet can reach it yet. Receives
      * posted only after connection_start() would race with the peer's first SEND.
      *
-     * Here the peer never has two messages on their way. A program whose peer can send
-     * several without waiting needs as many receives as that. */
+     * One would do here, since the peer never has two messages on their way; 500 is the
+     * custom of ibv_rc_pingpong. If a peer can send several without waiting, post that many. */
     for (uint64_t number = 1; number <= c.run.rx_depth; number++)
         if (!post_receive(number))
             return false;

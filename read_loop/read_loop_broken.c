@@ -1,7 +1,7 @@
 /* read_loop_broken: posts every READ at once
  *
- * Symptom:  ibv_post_send fails with ENOMEM. On a device that keeps up with the posts, the
- *           data is wrong instead.
+ * Symptom:  ibv_post_send fails with ENOMEM. If Soft-RoCE keeps up with the posts, the data
+ *           is wrong instead.
  * Cause:    Nothing paces the READs. The send queue was made for 16 and the program posts
  *           1000, all landing in the same few buffers. max_rd_atomic does not help: it holds
  *           READs back inside the send queue, not in front of it.
@@ -27,9 +27,10 @@
  *          |<------------ READ 3 ------------|
  *          |<------------ receipt -----------|  a SEND: "I have finished"
  *
- * Two limits have one value here, but they guard different things. The QP attribute
- * max_rd_atomic guards the peer, whose device has to remember each READ it serves.
- * The window guards us: our send queue, and the buffers in which the data lands.
+ * `depth` sets two limits, which guard different things. The window is the READs that
+ * we have posted and not yet used. It guards us: our send queue, and the buffers in which
+ * the data lands. The QP attribute max_rd_atomic guards the peer, whose device has to
+ * remember each READ it serves.
  *
  * Start at server() and post_read(). prepare() sets the QP attributes. */
 #define _GNU_SOURCE
@@ -195,8 +196,8 @@ static bool server(void)
 }
 
 /* A device has one limit for the READs it sends and another for those it serves, and they
- * can differ widely: 128 and 4 on one model. ibv_query_device() tells each side its own, and
- * connection_open() has sent them to the other. So both sides reach the same answer. */
+ * can differ widely. ibv_query_device() tells each side its own, and they have told each
+ * other over TCP: that is c.mine and c.theirs. So both sides reach the same answer. */
 static bool agree_on_depth(void)
 {
     const struct hello *reader = c.is_server ? &c.mine : &c.theirs;
@@ -245,7 +246,7 @@ static bool prepare(void)
         .send_queue = adverts,
         .recv_queue = 1,
         .completion_queue = adverts + 1,
-        .remote_access = IBV_ACCESS_REMOTE_READ,
+        .remote_access = IBV_ACCESS_REMOTE_READ, /* the QP's qp_access_flags */
         /* How many READs our device remembers, in case an answer is lost and it is asked
          * again. At least the reader's max_rd_atomic, and no call checks that for us. */
         .max_dest_rd_atomic = (uint8_t)depth,

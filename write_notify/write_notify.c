@@ -1,20 +1,20 @@
-/* write_notify: RDMA WRITE a page, then SEND to say that it is there.
+/* write_notify: RDMA WRITE a page of data, then SEND to say that it is there.
  *
  * A WRITE copies from our memory into the peer's. Like a READ it is one-sided: it needs
- * no receive, and gives its target no completion. So nothing tells the reader that a
+ * no receive, and gives its target no completion. So nothing tells the consumer that a
  * page has come, and nothing stops one from landing on a page that is still being read.
  *
  * The rule: write only against a credit, and reuse a buffer only when a completion
  * covers it.
  *
- *       client (the reader)                server (the writer)
- *          |--- request: ring, 16 credits --->|
+ *       client (the consumer)              server (the writer)
+ *          |---- grant: ring, 16 credits ---->|
  *          |<========= WRITE page 1 ==========|  into slot 0 of the ring; unsignaled
  *          |<--------- SEND notice 1 ---------|  signaled; covers the WRITE too
  *          |   repost, check the page         |  ... a WRITE and a SEND per credit
- *          |--- request: ring, 8 credits ---->|  once half the ring is free again
+ *          |---- grant: ring, 8 credits ----->|  once half the ring is free again
  *
- * A credit is the reader's promise of two things: a free slot for one WRITE, and a
+ * A credit is the consumer's promise of two things: a free slot for one WRITE, and a
  * posted receive for its notice. The ring is `depth` slots, which are used in turn.
  *
  * Start at client() and server(), and read the accounting last. */
@@ -33,14 +33,14 @@ static const struct lesson lesson = {
     .has = HAS_DEPTH | HAS_CONSUMER_DELAY | HAS_ABORT_AFTER,
 };
 
-/* These cross the network, so they are big-endian and have no padding. A request says where
+/* These cross the network, so they are big-endian and have no padding. A grant says where
  * the ring is, as read_loop's adverts did, and how many more pages may be written to it. A
  * notice says that one has been. */
 union message {
-    struct request {
+    struct grant {
         uint64_t ring;
         uint32_t rkey, credits;
-    } request;
+    } grant;
     struct notice {
         uint64_t page;
         uint32_t slot, length;
@@ -50,7 +50,7 @@ union message {
 static struct connection c;
 static uint32_t depth;                        /* slots in the ring; page 1 has slot 0 */
 static uint64_t total, granted;               /* credits: for the whole run, and so far */
-static char *pages;                           /* the reader's ring, or the writer's sources */
+static char *pages;                           /* the consumer's ring, or the writer's sources */
 static union message *inbox, *outbox;         /* like the pages, `depth` of each */
 static struct ibv_mr *pages_mr, *messages_mr; /* the second holds inbox and outbox */
 static struct tally sends, receives;          /* requests posted, and what became of them */
@@ -149,13 +149,13 @@ static bool take_message(const struct ibv_wc *wc, union message *message)
 
 /* ---- The client, which reads the pages ---- */
 
-/* Requests need no credits of their own. Each carries at least one of only `depth` credits,
- * and the writer, which has `depth` receives, reposts before it spends them. */
-static bool post_request(uint32_t credits)
+/* A grant always finds a receive. Each carries at least one credit, so at most `depth` are on
+ * their way, and the writer keeps `depth` receives posted. */
+static bool post_grant(uint32_t credits)
 {
     granted += credits;
-    outbox->request =
-        (struct request){htobe64((uintptr_t)pages), htobe32(pages_mr->rkey), htobe32(credits)};
+    outbox->grant =
+        (struct grant){htobe64((uintptr_t)pages), htobe32(pages_mr->rkey), htobe32(credits)};
     struct ibv_sge sge = sge_of(outbox);
     struct ibv_send_wr wr = {.wr_id = ++sends.posted, .sg_list = &sge, .num_sge = 1}, *refused;
     wr.opcode = IBV_WR_SEND;
@@ -195,14 +195,14 @@ static bool take_notice(const struct ibv_wc *wc)
 static bool client(void)
 {
     while (c.done < c.run.iters || granted < total) {
-        /* A message for each credit would double the traffic, so save up half a ring, or
-         * the last ones. The writer works through the other half while these travel. The
-         * saving always ends: if the writer runs dry, we read it all and the ring is free. */
+        /* A grant for each credit would double the SENDs, so save up half a ring, or the last
+         * ones. The writer works through the other half while these travel. This cannot
+         * deadlock: a writer with no credits stops, we read the rest, and the ring is free. */
         uint32_t credits = MIN(c.done + depth, total) - granted;
         bool due = credits > 0 && (2 * credits >= depth || granted + credits == total);
         struct ibv_wc wc;
-        if (due && sends.retired == sends.posted) { /* the one buffer for requests is free */
-            if (!post_request(credits))
+        if (due && sends.retired == sends.posted) { /* the one buffer for grants is free */
+            if (!post_grant(credits))
                 return false;
         } else if (!next_completion(&wc, "a notice") || (is_receive(&wc) && !take_notice(&wc))) {
             return false;
@@ -214,7 +214,7 @@ static bool client(void)
 /* ---- The server, which writes them ---- */
 
 /* The writer need not wait between the WRITE and its notice. The QP keeps them in order. */
-static bool post_page(uint64_t page, const struct request *reader)
+static bool post_page(uint64_t page, const struct grant *grant)
 {
     /* The device reads a buffer whenever it gets to it, and again if it has to resend. So
      * each page in flight has a source and a notice of its own. */
@@ -232,7 +232,8 @@ static bool post_page(uint64_t page, const struct request *reader)
         .sg_list = &message,
         .num_sge = 1,
         /* This completion covers the WRITE: it gives back both buffers, and both places in
-         * the send queue. A queue in which nothing is signaled fills up and stays full. */
+         * the send queue. On many adapters a queue in which nothing is signaled fills up and
+         * stays full. Soft-RoCE hides that. */
         .send_flags = IBV_SEND_SIGNALED,
     };
     struct ibv_send_wr write = {
@@ -240,10 +241,10 @@ static bool post_page(uint64_t page, const struct request *reader)
         .opcode = IBV_WR_RDMA_WRITE,
         .sg_list = &source,
         .num_sge = 1,
-        /* The reader's device checks only that this lies within the region. It cannot know
+        /* The consumer's device checks only that this lies within the region. It cannot know
          * whether the slot is free. */
-        .wr.rdma.remote_addr = be64toh(reader->ring) + offset,
-        .wr.rdma.rkey = be32toh(reader->rkey),
+        .wr.rdma.remote_addr = be64toh(grant->ring) + offset,
+        .wr.rdma.rkey = be32toh(grant->rkey),
         /* No send_flags: it is unsignaled. */
         .next = &send, /* a chain: one call posts both, in this order */
     };
@@ -253,34 +254,34 @@ static bool post_page(uint64_t page, const struct request *reader)
     return error == 0 || post_failed("ibv_post_send", error);
 }
 
-/* Credits are a number from the peer, so check them. An honest reader is never more than one
+/* Credits are a number from the peer, so check them. An honest consumer is never more than one
  * ring ahead of the pages that we have posted. */
-static bool take_request(const struct ibv_wc *wc, union message *m, uint64_t posted)
+static bool take_grant(const struct ibv_wc *wc, union message *m, uint64_t posted)
 {
     if (!take_message(wc, m))
         return false;
-    uint32_t credits = be32toh(m->request.credits);
+    uint32_t credits = be32toh(m->grant.credits);
     granted += credits;
     return (credits > 0 && granted <= MIN(posted + depth, total)) ||
            fail("the peer granted %u credits, which its ring of %u slots cannot have free", credits,
                 depth);
 }
 
-/* Write while that is allowed. Otherwise wait: for a completion, or for a request. */
+/* Write while that is allowed. Otherwise wait: for a completion, or for a grant. */
 static bool server(void)
 {
     union message latest = {0};
     for (uint64_t posted = 0; c.done < c.run.iters || posted < total;) {
-        /* A page needs room on both sides, and neither tells us about the other. Our own
-         * completions free our buffers, but do not say that the reader has read anything. */
+        /* A page needs room on both sides. Our own completions free our buffers, but do not
+         * say that the consumer has read anything. Only its credits do. */
         bool room_here = posted - c.done < depth;
         bool room_there = posted < granted;
         struct ibv_wc wc;
         if (room_here && room_there) {
-            if (!post_page(++posted, &latest.request))
+            if (!post_page(++posted, &latest.grant))
                 return false;
         } else if (!next_completion(&wc, "credits, or a page to complete") ||
-                   (is_receive(&wc) && !take_request(&wc, &latest, posted))) {
+                   (is_receive(&wc) && !take_grant(&wc, &latest, posted))) {
             return false;
         }
         c.done = sends.retired / 2; /* a WRITE and a notice for each page */

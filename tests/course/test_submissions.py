@@ -88,8 +88,8 @@ def test_parameters_follow_from_the_seed_alone():
     broken = catalog.find("read_loop_too_deep")
     assert trials.plan(broken, 1) == trials.plan(broken, 1)
     assert len({trials.plan(broken, seed)[-1].args["client"] for seed in range(20)}) == 20
-    first = trials.plan(broken, 1)[0]
-    assert first.loss == broken.conditions.loss and first.args["server"] != first.args["client"]
+    first, *_, last = trials.plan(broken, 1)
+    assert first.loss == broken.conditions.loss and last.args["server"] != last.args["client"]
 
 
 def test_a_damaged_trace_is_read_as_far_as_it_makes_sense(tmp_path):

@@ -2,7 +2,6 @@
 import re
 
 import pytest
-from harness import each_lesson
 
 from verbslab import catalog, paths
 from verbslab.errors import LabError
@@ -20,10 +19,10 @@ def test_fails_where_the_lesson_passes(lab, broken):
     assert result.passed, result
 
 
-@each_lesson
-def test_a_twin_needs_no_flag_and_no_second_host(lab, lesson):
+@pytest.mark.parametrize("lesson", ["hello", *catalog.LESSONS])
+def test_a_twin_needs_no_second_host(lab, lesson):
     twin = catalog.find(f"{lesson}_broken")
-    result = run_pair(lab, [twin.name], one_host=True)
+    result = twin.conditions.run(lab, twin.name, one_host=True)
     assert twin.failed_as_expected(result), result
 
 

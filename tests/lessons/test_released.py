@@ -72,8 +72,9 @@ def test_released_marks_are_known_and_keep_their_fields(tmp_path):
             return {*next(csv.reader(rows))}, {*json.load(marks)["submissions"][0]}
 
     old = fields()
-    done = verbslab("grade", "--csv", files["csv"], "--json", files["json"], tmp_path / "absent")
-    assert done.returncode == 1 and "absent" in (tmp_path / "marks.csv").read_text(), done.stderr
+    (tmp_path / "empty").mkdir()
+    done = verbslab("grade", "--csv", files["csv"], "--json", files["json"], tmp_path / "empty")
+    assert done.returncode == 1 and "empty" in (tmp_path / "marks.csv").read_text(), done.stderr
     assert all(before <= after for before, after in zip(old, fields()))
 
 

@@ -14,6 +14,8 @@ STRICT = (VERBCHECK, "--strict")
 TWO_ENDED = {"recv-starved", "read-depth"}
 #: Its reader also fails on overwritten data. That must not end the run before a SEND starves.
 EXTRA_ARGS = {"write_notify_broken": ("--consumer-delay", "1000000")}
+#: With no completion, nothing says that a buffer may be used again either.
+CONSEQUENCE = {"write_notify_never_signal": "buffer-changed"}
 
 
 def each(brokens):
@@ -45,7 +47,7 @@ def test_rule_names_it_at_the_right_line(lab, broken):
     assert named, str(pair)
     errors = {finding.rule for finding in findings(pair.output)
               if finding.headline.startswith("error")}
-    assert errors <= {broken.rule}, str(pair)
+    assert errors <= {broken.rule, CONSEQUENCE.get(broken.name)}, str(pair)
 
     reached = set()
     for finding in named:
