@@ -32,7 +32,7 @@
  * the data lands. The QP attribute max_rd_atomic guards the peer, whose device has to
  * remember each READ it serves.
  *
- * Start at server() and post_read(). prepare() sets the QP attributes. */
+ * Start at server() and describe_read(). prepare() sets the QP attributes. */
 #define _GNU_SOURCE
 #include <endian.h>
 #include <stdlib.h>
@@ -63,12 +63,14 @@ union message {
 };
 
 static struct connection c;
-static uint32_t depth, adverts;    /* READs in flight at most; buffers that the client lends */
-static union message *messages;    /* the adverts, then the receipt */
-static struct ibv_mr *messages_mr; /* one region for all of those */
-static char *buffers;              /* the client's data, or where the server's READs land */
-static struct ibv_mr **regions;    /* one for each buffer, then NULL */
-static uint64_t most_in_flight;    /* READs, for the report */
+static uint32_t depth, adverts;         /* READs in flight at most; buffers that the client lends */
+static union message *messages;         /* the adverts, then the receipt */
+static struct ibv_mr *messages_mr;      /* one region for all of those */
+static char *buffers;                   /* the client's data, or where the server's READs land */
+static struct ibv_mr **regions;         /* one for each buffer, then NULL */
+static uint64_t posted, most_in_flight; /* READs: so far, and at most, for the report */
+
+enum { BATCH = 16 }; /* the most requests in one post, and completions in one poll */
 
 /* SENDs and receives are as in pingpong, with the message's index as their wr_id. */
 static bool post_receive(uint32_t index)
@@ -131,19 +133,15 @@ static bool client(void)
 /* READs are numbered from 0, and go round and round both the peer's buffers and ours. Each
  * names two places: its SGE is in our memory, under our lkey, and wr.rdma is in the peer's,
  * under its rkey. The remote address means nothing in this process. Never dereference it. */
-static bool post_read(uint64_t number)
+static void describe_read(uint64_t number, struct ibv_send_wr *wr, struct ibv_sge *sge)
 {
     const struct advert *advert = &messages[number % adverts].advert;
-    if (be32toh(advert->size) != c.run.size) /* never take a length on trust */
-        return fail("the peer advertised a buffer of %u bytes, not %u\n"
-                    "  Both sides must run read_loop.",
-                    be32toh(advert->size), c.run.size);
     const struct ibv_mr *landing = regions[number % depth];
-    struct ibv_sge sge = {(uintptr_t)landing->addr, c.run.size, landing->lkey};
-    struct ibv_send_wr wr = {
+    *sge = (struct ibv_sge){(uintptr_t)landing->addr, c.run.size, landing->lkey};
+    *wr = (struct ibv_send_wr){
         .wr_id = number,
         .opcode = IBV_WR_RDMA_READ, /* in the send queue, although the data comes our way */
-        .sg_list = &sge,            /* where it lands, and how much to read */
+        .sg_list = sge,             /* where it lands, and how much to read */
         .num_sge = 1,
         .send_flags = IBV_SEND_SIGNALED, /* only the completion says that the data is here */
         /* The peer's device checks these. One byte outside the region gives "remote access
@@ -151,9 +149,27 @@ static bool post_read(uint64_t number)
         .wr.rdma.remote_addr = be64toh(advert->addr),
         .wr.rdma.rkey = be32toh(advert->rkey),
     };
-    struct ibv_send_wr *refused;
-    int error = ibv_post_send(c.qp, &wr, &refused);
-    return error == 0 || post_failed("ibv_post_send", error);
+}
+
+/* Posts READs until `posted` reaches `limit`. Requests that are chained by `next` go in one
+ * call, which wakes the device once for them all. If the call fails, `refused` is the first
+ * that was not posted, and those before it were. */
+static bool post_reads(uint64_t limit)
+{
+    while (posted < limit) {
+        struct ibv_send_wr chain[BATCH], *refused;
+        struct ibv_sge sges[BATCH];
+        for (int i = 0; i < BATCH && posted < limit; i++) {
+            describe_read(posted++, &chain[i], &sges[i]);
+            if (i > 0)
+                chain[i - 1].next = &chain[i];
+        }
+        int error = ibv_post_send(c.qp, chain, &refused);
+        if (error != 0)
+            return post_failed("ibv_post_send", error);
+    }
+    most_in_flight = MAX(most_in_flight, posted - c.done);
+    return true;
 }
 
 /* A queue completes in the order of posting, so the next READ to complete is the oldest:
@@ -161,13 +177,16 @@ static bool post_read(uint64_t number)
  * not watch the memory, and do not sleep and hope. No amount of time says that it is done. */
 static bool take_data(void)
 {
-    struct ibv_wc wc;
-    if (connection_wait(&c, &wc, 1, "a READ to complete") < 0)
-        return false;
-    if (wc.status != IBV_WC_SUCCESS)
-        return request_failed(&c, &wc, "RDMA read", c.done + 1);
-    consume_slowly(&c);
-    return payload_check(regions[c.done % depth]->addr, c.run.size, c.done % adverts + 1);
+    struct ibv_wc wc[BATCH];
+    int count = connection_wait(&c, wc, BATCH, "a READ to complete");
+    for (int i = 0; i < count; i++, c.done++) {
+        if (wc[i].status != IBV_WC_SUCCESS)
+            return request_failed(&c, &wc[i], "RDMA read", c.done + 1);
+        consume_slowly(&c);
+        if (!payload_check(regions[c.done % depth]->addr, c.run.size, c.done % adverts + 1))
+            return false;
+    }
+    return count > 0;
 }
 
 /* The reader. Its window is the READs that are posted and not yet used. With a depth of 4:
@@ -181,13 +200,15 @@ static bool server(void)
 {
     if (!await_messages(adverts, "the client's adverts"))
         return false;
-    for (uint64_t posted = 0; c.done < c.run.iters; c.done++) {
+    for (uint32_t i = 0; i < adverts; i++) /* never take a peer's length on trust */
+        if (be32toh(messages[i].advert.size) != c.run.size)
+            return fail("the peer advertised a buffer of %u bytes, not %u",
+                        be32toh(messages[i].advert.size), c.run.size);
+
+    while (c.done < c.run.iters) {
         /* BUG: posts all the READs, however many are still in flight. */
-        while (posted < c.run.iters)
-            if (!post_read(posted++))
-                return false;
-        most_in_flight = MAX(most_in_flight, posted - c.done);
-        if (!take_data())
+        uint64_t limit = c.run.iters;
+        if (!post_reads(limit) || !take_data())
             return false;
     }
     /* Every READ has completed, so the owner may now change or free its buffers. */
