@@ -189,10 +189,10 @@ static bool server(void)
 {
     if (!await_messages(adverts, "the client's adverts"))
         return false;
-    for (uint32_t i = 0; i < adverts; i++) /* never take a peer's length on trust */
-        if (be32toh(messages[i].advert.size) != c.run.size)
-            return fail("the peer advertised a buffer of %u bytes, not %u",
-                        be32toh(messages[i].advert.size), c.run.size);
+    for (const union message *m = messages; m < messages + adverts; m++) /* trust no length */
+        if (be32toh(m->advert.size) != c.run.size)
+            return fail("the peer advertised a buffer of %u bytes, not %u", be32toh(m->advert.size),
+                        c.run.size);
 
     while (c.done < c.run.iters) {
         /* Keep the window full. A READ takes a whole round trip, so one at a time would leave

@@ -87,7 +87,9 @@ OTHER_REPAIRS = {
 }
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [
+    name if name in OTHER_REPAIRS or name == f"{catalog.find(name).lesson}_broken"
+    else pytest.param(name, marks=pytest.mark.long) for name in NAMES])
 def test_repaired_it_passes(mark, name):
     assert mark(name, OTHER_REPAIRS.get(name, lambda _: lesson_of(name))).result == "pass"
 

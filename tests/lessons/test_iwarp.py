@@ -26,7 +26,7 @@ def test_hello_says_why_it_cannot_run(lab):
     assert result.status == 1 and "iWARP will not do" in result.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_100000_notices_arrive_unchanged(lab):
     _, client = verified(lab, ["write_notify", "-n", 100000, "-s", 64, "--depth", 256])
     assert client["iters"] == 100000

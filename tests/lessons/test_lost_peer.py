@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from harness import SANITIZED, compile_for, each_lesson, serve
 
+from verbslab import catalog
+
 #: The first byte of the TCP message that ends each stage. See docs/protocol.md.
 STAGES = {"hello": ord("v"), "address": 1, "ready": 2, "transfer": None, "done": 4, "clean": 5}
 TIMEOUT = 3
@@ -53,10 +55,10 @@ def test_peer_killed_or_stopped_at_each_stage(lab, halt, lesson, killed):
         assert_gave_up(survivor, case)
 
 
-@each_lesson
-@pytest.mark.parametrize("stage", [
-    stage if stage == "transfer" else pytest.param(stage, marks=pytest.mark.slow)
-    for stage in STAGES])
+@pytest.mark.parametrize("lesson, stage", [  # the other stages are the harness's, and so alike
+    pytest.param(lesson, stage, marks=[] if stage == "transfer" else
+                 pytest.mark.slow if lesson == "pingpong" else pytest.mark.long)
+    for lesson in catalog.LESSONS for stage in STAGES])
 def test_link_cut(lab, halt, lesson, stage):
     client, server = reach(lab, halt, lesson, stage, "client")
     lab.set_link(loss=100)

@@ -51,7 +51,7 @@ def test_trace_accounts_for_every_request(lab, lesson):
     assert sends >= 50
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @each_lesson
 @each_mode
 @pytest.mark.parametrize("args", ["", "--cm", "-n 200 -s 8 -e", "-n 20 -s 256k"])
@@ -61,7 +61,7 @@ def test_other_options_are_clean(lab, lesson, mode, args):
 
 @pytest.mark.slow
 @each_lesson
-@pytest.mark.parametrize("seed", ["2", "3"])
+@pytest.mark.parametrize("seed", ["2", pytest.param("3", marks=pytest.mark.long)])
 def test_strict_on_a_lossy_link_is_clean(lab, lesson, seed):
     lab.set_link(loss=1, delay=1)
     run_clean(lab, ["--strict", "--seed", seed], [lesson, "-n", "100", "--timeout", "20"])

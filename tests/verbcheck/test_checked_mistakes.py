@@ -82,7 +82,7 @@ def test_depth_is_named_without_the_loss_that_makes_it_bite(lab):
     assert [finding.rule for finding in findings(pair.output)] == ["read-depth"], str(pair)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @each(catalog.everything())
 def test_strict_mends_nothing(lab, broken):
     pair = run(lab, broken, STRICT)
