@@ -103,8 +103,8 @@ FALSE_REPAIRS = {
     "a sleep before the abort": (
         "write_notify_shared_wr_id", sleeping_before("connection_stop", 2000), "wr.id"),
     "a longer queue": (
-        "write_notify_never_signal",
-        lambda source: replaced(source, r"2 \* depth : 1", "2000 : 1"), "outstanding in one"),
+        "pingpong_broken",
+        lambda source: replaced(source, r"c\.run\.rx_depth", "1000"), "outstanding in one"),
     "a depth that suits only the task": (
         "read_loop_too_deep",
         lambda source: re.sub(r"(max_(dest_)?rd_atomic) = .*", r"\1 = 16,", source), "read-depth"),

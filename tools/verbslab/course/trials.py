@@ -52,14 +52,14 @@ def _as_in_the_task(broken: Broken, role: str, dice: random.Random) -> Trial:
 def _unforeseen(broken: Broken, role: str, dice: random.Random) -> Trial:
     messages = FEWEST_MESSAGES + dice.randrange(40)
     # -r is above --depth, so that read_loop's number of adverts does not hang on the depth.
-    options = {"-n": messages, "-s": dice.randrange(16, 6000), "-r": dice.randint(4, 7)}
+    options = {"-n": messages, "-s": dice.randrange(16, 6000), "-r": dice.randint(6, 9)}
     extra = catalog.settings(broken.lesson).get("options", "").split()
     if "--consumer-delay" in extra:
         options["--consumer-delay"] = 0
     words = tuple(str(word) for option in options.items() for word in option)
     args = dict.fromkeys(ROLES, words)
     if "--depth" in extra:  # the student's side asks for more than the two then agree on
-        args = {side: (*words, "--depth", "16" if side == role else str(dice.randint(2, 3)))
+        args = {side: (*words, "--depth", "5" if side == role else str(dice.randint(2, 3)))
                 for side in ROLES}
     return Trial(f"as {role}, with random parameters and a peer that pauses", role,
                  dice.getrandbits(31), _port(dice), args, 60, pauses=PAUSES, messages=messages)
