@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import progress, system
-from . import apt
+from . import archive as apt
 
 #: Each series' metapackage, which names the current build.
 SERIES = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}

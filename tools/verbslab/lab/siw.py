@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .. import progress, system
 from ..errors import LabError
-from . import apt
+from . import archive as apt
 from .kernel import Kernel
 
 DRIVER = "drivers/infiniband/sw/siw"
