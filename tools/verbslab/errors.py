@@ -11,3 +11,7 @@ class UsageError(LabError):
     """The command was called wrongly."""
 
     status = 2
+
+
+class DiskFull(LabError):
+    """A folder of this machine's has no room. The text names it."""

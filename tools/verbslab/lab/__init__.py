@@ -4,6 +4,7 @@
         print(lab.server.run(["ibv_devinfo"]).stdout)
 """
 import contextlib
+import os
 import socket
 import tempfile
 import time
@@ -11,32 +12,42 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .. import progress
-from ..errors import LabError
-from . import image, kernel as kernels, needs, qemu, shares as sharing, snapshot
+from .. import progress, system
+from ..errors import DiskFull, LabError
+from . import architecture, image, kernel as kernels, needs, qemu, shares as sharing, snapshot
 from .guest import Guest
 
 NAMES = ["server", "client"]
 #: Labs with up to this many shared folders all start from the same saved guest.
 USUAL_SLOTS = 10
+USUAL_MEMORY = 512
+#: Takes pairs of a place and a link's text, which is empty for a folder.
+MAKE_WAYS = """while [ $# -gt 0 ]; do
+    if [ -z "$2" ]; then mkdir -p "$1"; elif [ ! -e "$1" ]; then ln -s -- "$2" "$1"; fi
+    shift 2
+done"""
 
 
 class Lab:
     """`workdir` is shared for writing, and commands start there; without one they start in /tmp.
 
     `shares` are further folders to read. `own_folders=False` hides verbslab's sources and
-    programs. The guests see `scratch` as /lab. Enter a lab on a thread that outlives it:
-    the guests end with the thread that started them.
+    programs. `files` are paths that have to work as they are spelt, through any symbolic links.
+    `memory` is each guest's, in MiB. The guests see `scratch` as /lab. Enter a lab on a thread
+    that outlives it: the guests end with the thread that started them.
     """
 
     def __init__(self, kernel: str = "6.1", device: str = "rxe", workdir: Path | None = None,
                  shares: Sequence[Path] = (), pcap: Path | None = None, hosts: int = 2,
-                 own_folders: bool = True) -> None:
+                 own_folders: bool = True, files: Sequence[Path] = (),
+                 memory: int = USUAL_MEMORY) -> None:
         self.kernel = kernel
         self.device = device
         self.guests: list[Guest] = []
         self._workdir = workdir.resolve() if workdir else None
         self._extra = shares
+        self._files = files
+        self._memory = memory
         self._own_folders = own_folders
         self._pcap = pcap
         self._hosts = hosts
@@ -52,13 +63,15 @@ class Lab:
         return self.guests[-1]
 
     def __enter__(self) -> "Lab":
-        needs.require_lab()
+        architecture.here()
+        needs.require("guests")
+        system.require_room(Path(tempfile.gettempdir()))
         if self._workdir and not sharing.may_share(self._workdir):
             progress.say(f"the guests do not see {self._workdir}, and start in their own /tmp. "
                          "To share files, work in a folder below your home.")
             self._workdir = None
-        kernel = kernels.fetch(self.kernel)
-        initramfs = image.initramfs(kernel, self.device)
+        kernel = kernels.fetch(self.kernel, self.device)
+        initramfs = image.initramfs(kernel)
         kvm = qemu.kvm_works()
         try:
             try:
@@ -75,6 +88,14 @@ class Lab:
         return self
 
     def __exit__(self, *_: object) -> None:
+        # To a program in a guest, a full disk here is only a write that failed.
+        for folder in {tempfile.gettempdir(), self._workdir, self._pcap and self._pcap.parent}:
+            try:
+                if folder and os.access(folder, os.W_OK):
+                    system.require_room(Path(folder))
+            except DiskFull:
+                progress.say(f"the disk that holds {folder} is full, so what the lab wrote there "
+                             "may be cut short.\n  Make room, and run this again.")
         self.close()
 
     def close(self) -> None:
@@ -102,7 +123,8 @@ class Lab:
         self.scratch.chmod(0o755)
         (self.scratch / "verbcheck").chmod(0o1777)
         shares = sharing.plan(self._workdir, self._extra, self.scratch, self._own_folders)
-        machine = qemu.Machine(kernel.vmlinux, initramfs, kvm, max(USUAL_SLOTS, len(shares)))
+        machine = qemu.Machine(kernel.vmlinux, initramfs, kvm, max(USUAL_SLOTS, len(shares)),
+                               self._memory)
         saved = None if kvm else snapshot.saved_guest(machine)
         hosts = "two virtual hosts" if self._hosts == 2 else "a virtual host"
         with progress.step(f"starting {hosts}: Linux {kernel.series}, {self.device}, "
@@ -124,7 +146,7 @@ class Lab:
             if saved:
                 inherited.append(files.enter_context(open(saved, "rb")).fileno())
                 waking = ["-incoming", f"fd:{inherited[-1]}"]
-            guest = Guest(NAMES[index], index + 1, self._workdir or Path("/tmp"))
+            guest = Guest(NAMES[index], index + 1, self._workdir or Path("/tmp"), self._memory)
             guest.boot(lambda agent: machine.command(
                 agent, link if self._hosts == 2 else None, self._pcap if index == 0 else None,
                 shares) + waking, inherited, self.scratch.parent)
@@ -136,3 +158,6 @@ class Lab:
         mounts = [word for share in shares for word in (share.mount_options, str(share.target))]
         guest.check(["/.lab/setup.sh", guest.name, str(guest.number), str(3 - guest.number),
                      self.device, str(round(time.time())), *mounts], cwd="/")
+        if ways := sharing.missing_ways(self._files, shares):
+            guest.check(["/.lab/busybox", "sh", "-ec", MAKE_WAYS, "-",
+                         *(word for place, text in ways.items() for word in (place, text or ""))])

@@ -1,52 +1,88 @@
-"""Unpacks Debian packages into a folder. It installs nothing and needs no root."""
+"""Unpacks packages from Debian's archive into a folder, on any distribution and without root.
+
+debootstrap downloads them, and checks them against Debian's signature. The keys are our own
+copy, because other distributions have an old one or none.
+"""
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from .. import paths, progress, system
+from .. import progress, system
 from ..errors import LabError
+from . import architecture
+
+FILES = Path(__file__).parent / "debian"
+MIRROR_ADVICE = ("The lab needs the network once for each kernel. To use another copy of Debian's "
+                 "archive, set VERBSLAB_MIRROR to its URL.")
 
 
-def _own_lists() -> list[str]:
-    """Fetches package lists of our own, for when the system's are missing or out of date."""
-    lists = paths.cache() / "apt-lists"
-    (lists / "partial").mkdir(parents=True, exist_ok=True)
-    options = ["-o", f"Dir::State::Lists={lists}", "-o", "Dir::Cache::pkgcache=",
-               "-o", "Dir::Cache::srcpkgcache="]
-    system.output(["apt-get", *options, "update"])
-    return options
+def mirror() -> str:
+    url = os.environ.get("VERBSLAB_MIRROR") or "http://deb.debian.org/debian"
+    if not re.fullmatch(r"(https?|file)://[\w.:@%~+/-]+", url):
+        raise LabError(f"VERBSLAB_MIRROR is '{url}'.\n  Give a URL that starts with http://, "
+                       "https:// or file://, and has no spaces.")
+    return url.rstrip("/")
 
 
-def _ask(program: str, words: list[str], cwd: Path | None = None) -> str:
-    if not system.which(program):
-        raise LabError("the lab takes its kernel from Debian 12's packages, and there is no apt "
-                       "here.\n  Run it in a Debian 12 container or virtual machine (amd64).")
-    try:
-        answer = system.output([program, *words], cwd)
-        if answer:
-            return answer.decode()
-    except LabError:
-        pass
-    try:
-        return system.output([program, *_own_lists(), *words], cwd).decode()
-    except LabError as error:
-        raise LabError(f"{error}\n  The lab needs the network once, and Debian 12's main and "
-                       "security archives among apt's sources.") from error
+class Archive:
+    """A package comes from the first of `suites` that has it. `folder` holds the downloads."""
 
+    def __init__(self, suites: Sequence[str], folder: Path) -> None:
+        self._suites = suites
+        self._folder = folder
+        self._mirror = mirror()
+        with progress.step(f"reading the list of packages in Debian's {suites[0]}"):
+            self._download(["busybox-static"])  # debootstrap has no call for the list alone
+        self._depends: dict[str, str] = {}
+        for suite in reversed(suites):
+            index = next(folder.glob(f"var/lib/apt/lists/*_{suite}_main_*_Packages"))
+            self._depends.update(re.findall(r"(?m)^Package: (.+)\n(?:(?!Depends:).+\n)*"
+                                            r"(?:Depends: (.+))?", index.read_text("utf-8")))
 
-def dependency(package: str, pattern: str) -> str:
-    """The name of the package, matching `pattern`, that `package` depends on today."""
-    found = re.search(rf"Depends: ({pattern})$", _ask("apt-cache", ["depends", package]), re.M)
-    if not found:
-        raise LabError(f"apt offers no usable {package}.\n"
-                       "  The lab needs Debian 12's main and security archives among its sources.")
-    return found[1]
+    def with_dependencies(self, package: str, pattern: str) -> list[str]:
+        """`package` and all that it depends on today, following only names that match."""
+        if package not in self._depends:
+            raise LabError(f"{self._mirror} has no {package} in {self._suites[0]}.\n"
+                           f"  {MIRROR_ADVICE}")
+        found = [package]
+        for name in found:
+            needed = re.findall(r"(?:^|, )([^ ,:]+)", self._depends[name])
+            found += [each for each in dict.fromkeys(needed)
+                      if re.match(pattern, each) and each in self._depends and each not in found]
+        return found
 
+    def unpack(self, packages: Sequence[str], root: Path, what: str) -> None:
+        with progress.step(f"downloading {what}"):
+            self._download(packages)
+        # Older packages say lib/ and bin/ where newer ones say usr/lib/ and usr/bin/.
+        for name in ("lib", "bin"):
+            if not (root / name).exists():
+                (root / "usr" / name).mkdir(parents=True)
+                (root / name).symlink_to(f"usr/{name}")
+        with progress.step("unpacking"):
+            for deb in sorted(self._folder.glob("var/cache/apt/archives/*.deb")):
+                system.output(["ar", "x", deb], self._folder)
+                data = next(self._folder.glob("data.tar*"))
+                system.output(["tar", "-xf", data, "--keep-directory-symlink", "--no-same-owner"],
+                              root)
+                data.unlink()
+                deb.unlink()
 
-def unpack(packages: list[str], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    with progress.step(f"downloading {', '.join(packages)}"):
-        _ask("apt-get", ["download", *packages], folder)
-    with progress.step("unpacking"):
-        for deb in sorted(folder.glob("*.deb")):
-            system.output(["dpkg-deb", "-x", deb, folder])
-            deb.unlink()
+    def _download(self, packages: Sequence[str]) -> None:
+        first, *others = self._suites
+        self._folder.mkdir(exist_ok=True)
+        # debootstrap runs wget, which by itself would wait five hours for a silent server.
+        settings = self._folder / "wgetrc"
+        settings.write_text("timeout = 20\ntries = 2\n")
+        try:
+            system.output([
+                "env", f"SYSTEM_WGETRC={settings}", system.which("debootstrap") or "debootstrap",
+                "--download-only", "--no-resolve-deps", "--force-check-gpg",
+                f"--keyring={FILES / 'keyring.gpg'}", f"--arch={architecture.here().debian}",
+                *(f"--extra-suites={suite}" for suite in others), f"--include={','.join(packages)}",
+                first, self._folder, self._mirror, FILES / "suite.sh"])
+        except LabError as error:
+            said = re.findall(r"(?m)^ *E: (.*)", str(error)) or [str(error)]
+            raise LabError(f"cannot download from {self._mirror}: {said[-1]}\n"
+                           f"  {MIRROR_ADVICE}") from error

@@ -43,12 +43,13 @@ class GuestJob(Job):
 
 
 class Guest(Host):
-    def __init__(self, name: str, number: int, workdir: Path) -> None:
+    def __init__(self, name: str, number: int, workdir: Path, memory: int) -> None:
         self.name = name
         self.number = number
         self.address = f"10.0.0.{number}"
         self.address6 = f"fd00::{number}"
         self.workdir = workdir
+        self.memory = memory  #: MiB
         self._ids = itertools.count(1)
         self._jobs: dict[int, GuestJob] = {}
         self._sending = threading.RLock()
@@ -140,6 +141,9 @@ class Guest(Host):
         job = self._jobs.get(number)
         if job and kind in (ord("1"), ord("2")):
             job.feed(kind - ord("0"), data)
+        elif job and kind == ord("M"):
+            job.feed(2, f"verbslab: out of memory: the {self.name} guest has {self.memory} MiB, "
+                     f"and killed a process. Try --memory {2 * self.memory}.\n".encode())
         elif job and kind == ord("A"):
             job.taken.release()
         elif job and kind == ord("E") and data:

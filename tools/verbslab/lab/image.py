@@ -5,25 +5,24 @@ import shutil
 from pathlib import Path
 
 from .. import progress, system
-from . import siw
+from . import needs
 from .kernel import Kernel
 
 GUEST = Path(__file__).parent / "guest"
 
 
-def initramfs(kernel: Kernel, device: str) -> Path:
-    modules = kernel.modules(device) + ([siw.module(kernel)] if device == "siw" else [])
-    recipe = b"".join(file.read_bytes() for file in [Path(__file__), *sorted(GUEST.iterdir())])
-    recipe += b"".join(map(os.fsencode, modules))  # a module built anew has a new path
-    version = hashlib.sha256(recipe).hexdigest()[:12]
+def initramfs(kernel: Kernel) -> Path:
+    parts = [Path(__file__), *sorted(GUEST.iterdir()), kernel.folder / system.CONTENTS]
+    version = hashlib.sha256(b"".join(file.read_bytes() for file in parts)).hexdigest()[:12]
 
     def build(folder: Path, scratch: Path) -> None:
+        needs.require("cache")
         with progress.step("making the guests' boot image"):
             root = scratch / "root"
             own = root / ".lab"
             (own / "modules").mkdir(parents=True)
-            for number, module in enumerate(modules):
-                shutil.copy(module, own / "modules" / f"{number:02}-{module.name}")
+            for module in kernel.modules:
+                shutil.copy(module, own / "modules")
             shutil.copy(kernel.folder / "busybox", own)
             shutil.copy(GUEST / "init.sh", root / "init")
             shutil.copy(GUEST / "setup.sh", own)
@@ -35,4 +34,4 @@ def initramfs(kernel: Kernel, device: str) -> Path:
             (folder / "initramfs").write_bytes(system.output(
                 [own / "busybox", "cpio", "-o", "-H", "newc", "-R", "0:0"], root, names + b"\n"))
 
-    return system.cached(f"image-{kernel.release}-{device}-{version}", build) / "initramfs"
+    return system.cached(f"image-{kernel.release}-{version}", build) / "initramfs"

@@ -7,16 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import system
+from . import architecture
 from .shares import Share
 
-PROGRAM = "qemu-system-x86_64"
 KERNEL_OPTIONS = [
-    "console=ttyS0", "quiet", "panic=-1",
-    # An emulated timer fails the kernel's checks, which would then pick a far slower clock.
-    "tsc=reliable", "no_timer_check",
+    "quiet", "panic=-1",
     # The rest only saves time: none of it protects a guest that lives for a minute.
     "mitigations=off", "cryptomgr.notests", "init_on_alloc=0", "audit=0", "lsm=capability",
-    "rcupdate.rcu_expedited=1", "noreplace-smp", "nowatchdog", "rodata=off",
+    "rcupdate.rcu_expedited=1", "nowatchdog", "rodata=off",
     "initcall_blacklist=" + ",".join([
         "btf_module_init", "tracer_init_tracefs", "trace_eval_init", "init_kprobe_trace",
         "ftrace_check_for_weak_functions", "load_system_certificate_list", "slab_sysfs_init",
@@ -24,7 +22,15 @@ KERNEL_OPTIONS = [
 ]
 
 
+def program() -> str:
+    name = architecture.here().qemu
+    return system.which(name) or name
+
+
 def cpu_can_virtualise() -> bool:
+    """arm64 has no flag for it, and makes /dev/kvm only if it can."""
+    if architecture.here().debian == "arm64":
+        return os.path.exists("/dev/kvm")
     return bool({"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split()))
 
 
@@ -35,8 +41,8 @@ def kvm_works() -> bool:
         return False
     try:
         return subprocess.run(
-            [system.which(PROGRAM) or PROGRAM, "-accel", "kvm", "-cpu", "host", "-nodefaults",
-             "-display", "none", "-monitor", "stdio"],
+            [program(), "-machine", architecture.here().board, "-accel", "kvm", "-cpu", "host",
+             "-nodefaults", "-display", "none", "-monitor", "stdio"],
             input=b"quit\n", capture_output=True, timeout=10).returncode == 0
     except (OSError, subprocess.TimeoutExpired):
         return False
@@ -55,20 +61,23 @@ class Machine:
     initramfs: Path
     kvm: bool
     slots: int  #: for shared folders
+    memory: int  #: MiB
 
     def command(self, agent_fd: int, link_fd: int | None = None, pcap: Path | None = None,
                 shares: Sequence[Share] = ()) -> list[str]:
         """The guest's console goes to stdout. Its only network is the socket `link_fd`."""
+        host = architecture.here()
         processor = (["-accel", "kvm", "-cpu", "host"] if self.kvm else
-                     ["-accel", "tcg,thread=multi", "-cpu", "qemu64,+rdrand,+rdtscp"])
+                     ["-accel", "tcg,thread=multi", "-cpu", host.emulated_cpu])
         link = "hubport,hubid=0" if link_fd is None else f"socket,fd={link_fd}"
         argv = [
             # QEMU ends with its parent, however that dies.
-            "setpriv", "--pdeathsig", "KILL", system.which(PROGRAM) or PROGRAM,
+            "setpriv", "--pdeathsig", "KILL", program(),
             "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
-            "-machine", "q35,sata=off,smbus=off", *processor, "-smp", "2", "-m", "512",
+            "-machine", host.board, *processor, "-smp", "2", "-m", str(self.memory),
             "-kernel", str(self.vmlinux), "-initrd", str(self.initramfs),
-            "-append", " ".join(KERNEL_OPTIONS), "-chardev", f"socket,id=agent,fd={agent_fd}",
+            "-append", " ".join([*host.kernel_options, *KERNEL_OPTIONS]),
+            "-chardev", f"socket,id=agent,fd={agent_fd}",
             "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=agent",
             "-netdev", f"{link},id=link", "-device", "virtio-net-pci,netdev=link,romfile=",
         ]

@@ -1,4 +1,5 @@
 """Decides which of this machine's folders the guests see."""
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,29 @@ def may_share(folder: Path) -> bool:
     """False for the home folder and those above it, and for the guest's own."""
     return not (Path.home().resolve().is_relative_to(folder)
                 or any(folder.is_relative_to(own) for own in GUEST_OWN))
+
+
+def way_to(path: Path) -> dict[Path, str | None]:
+    """What a guest must have for an absolute `path` to lead where it does here.
+
+    That is each symbolic link on the way, with its text, and (as None) each folder.
+    """
+    way: dict[Path, str | None] = {}
+    for step in reversed([path, *path.parents]):
+        place = step.parent.resolve() / step.name
+        if place.is_symlink():
+            way[place] = text = os.readlink(place)
+            way.update(way_to(place.parent / text))
+        elif place.is_dir():
+            way[place.resolve()] = None
+    return way
+
+
+def missing_ways(files: Sequence[Path], shares: Sequence[Share]) -> dict[Path, str | None]:
+    """The part of the ways to `files` that no share brings along."""
+    there = [*map(Path, GUEST_OWN + SYSTEM), *(share.target for share in shares)]
+    return {place: text for file in files for place, text in way_to(file).items()
+            if not any(place.is_relative_to(folder) for folder in there)}
 
 
 def plan(workdir: Path | None, extra: Sequence[Path], scratch: Path, own: bool) -> list[Share]:

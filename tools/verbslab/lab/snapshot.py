@@ -1,7 +1,6 @@
 """Saves a freshly booted guest: an emulated CPU takes many seconds to boot, and little to wake."""
 import hashlib
 import json
-import platform
 import re
 import socket
 import time
@@ -12,6 +11,9 @@ from .. import progress, system
 from ..errors import LabError
 from . import qemu
 from .guest import Guest
+
+#: More than a saved guest takes.
+ROOM = 256 << 20
 
 
 def _ask(monitor: TextIO, command: str, **arguments: object) -> Any:
@@ -39,15 +41,16 @@ def _save(monitor: TextIO) -> None:
 
 def _version(machine: qemu.Machine) -> str:
     """A saved guest suits one QEMU, and has measured the speed of one processor's clock."""
-    program = Path(system.which(qemu.PROGRAM) or qemu.PROGRAM).stat()
+    program = Path(qemu.program()).stat()
     processor = re.findall(r"model name.*", Path("/proc/cpuinfo").read_text())[:1]
-    facts = [machine.command(0), program.st_size, program.st_mtime, processor, platform.machine()]
+    facts = [machine.command(0), program.st_size, int(program.st_mtime), processor]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
 def saved_guest(machine: qemu.Machine) -> Path:
     def build(folder: Path, scratch: Path) -> None:
-        guest = Guest("first", 1, Path("/"))
+        system.require_room(scratch.parent, ROOM)
+        guest = Guest("first", 1, Path("/"), machine.memory)
         ours, theirs = socket.socketpair()
         ours.settimeout(120)
         with ours, theirs, progress.step("booting a guest once, to save it for quick starts"):

@@ -5,6 +5,7 @@
  *
  *   from the lab   X start a job   I input      C end of input   K signal   W window size
  *   to the lab     R agent ready   1 stdout     2 stderr         A input taken   E exit status
+ *                  M memory ran out while the job ran
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -37,6 +38,7 @@ struct job {
     int fd[3]; /* our ends of the job's stdin, stdout and stderr, or -1 */
     char input[INPUT_CHUNK];
     size_t input_length; /* the lab sends no more until this has been taken */
+    long earlier_oom_kills;
 };
 
 static struct job jobs[MAX_JOBS];
@@ -80,6 +82,20 @@ static void close_stream(struct job *job, int stream)
     if (job->fd[stream] >= 0)
         close(job->fd[stream]);
     job->fd[stream] = -1;
+}
+
+/* How many processes the kernel has killed for want of memory. */
+static long oom_kills(void)
+{
+    static char text[16384];
+    int file = open("/proc/vmstat", O_RDONLY);
+    size_t length = 0;
+    for (ssize_t n; (n = read(file, text + length, sizeof text - 1 - length)) > 0;)
+        length += (size_t)n;
+    close(file);
+    text[length] = '\0';
+    const char *line = strstr(text, "oom_kill ");
+    return line ? strtol(line + strlen("oom_kill "), NULL, 10) : 0;
 }
 
 /* word[] is: terminal (0 or 1), user id, folder, argc, argv..., environment... */
@@ -136,6 +152,7 @@ static void start(uint32_t id, char *text, size_t length)
     int ours[3] = {-1, -1, -1}, theirs[3] = {-1, -1, -1};
     bool terminal = count > 4 && word[0][0] == '1';
     bool ready = job && count > 4 && at >= length && open_streams(terminal, ours, theirs);
+    long earlier_oom_kills = oom_kills();
     pid_t pid = ready ? fork() : -1;
     if (pid == 0) {
         if (terminal)
@@ -155,6 +172,7 @@ static void start(uint32_t id, char *text, size_t length)
     }
     if (pid > 0) {
         *job = (struct job){.id = id, .pid = pid, .fd = {ours[0], ours[1], ours[2]}};
+        job->earlier_oom_kills = earlier_oom_kills;
         return;
     }
     char why[] = "verbslab: the guest has no room for another command, or for so many words\n";
@@ -222,6 +240,8 @@ static void finish(struct job *job, int how)
     for (int stream = 0; stream < 3; stream++)
         close_stream(job, stream);
     uint8_t status = WIFSIGNALED(how) ? 128 + WTERMSIG(how) : WEXITSTATUS(how);
+    if (oom_kills() > job->earlier_oom_kills)
+        reply(job->id, 'M', NULL, 0);
     reply(job->id, 'E', &status, 1);
     job->id = 0;
 }

@@ -26,4 +26,4 @@ ip address add "10.0.0.$number/24" dev eth0
 ip address add "fd00::$number/64" dev eth0
 # A fixed ARP entry, so that --loss cannot drop the question or its answer.
 arp -s "10.0.0.$peer" "52:54:00:00:00:0$peer"
-/usr/bin/rdma link add "${device}0" type "$device" netdev eth0
+rdma link add "${device}0" type "$device" netdev eth0
