@@ -67,9 +67,13 @@ $(BUILD)/bin/verbslab: tools/verbslab/launcher.in | $(BUILD)/settings
 	    -e "s|@SOURCE@|$$(realpath --relative-to=$(@D) .)|" $< >$@ && chmod +x $@
 
 demo: ## install what is missing, build, and run the lessons and their twins
+ifeq ($(shell uname -s),Linux)
 	@tools/install-packages demo
 	@echo "Building." && $(MAKE) -s -j"$$(nproc)" all
 	@$(BUILD)/bin/verbslab demo
+else
+	@tools/in-container make -s demo
+endif
 
 clean: ## remove what was built
 	rm -rf $(BUILD)
