@@ -109,8 +109,8 @@ def test_arm64(folder):
                 f"--include={','.join(ARM64_PACKAGES)},qemu-system-arm:amd64", uid=0,
                 emulator=shutil.which("qemu-aarch64-static"))
     # No package's set-up script has run.
-    for name, target in (("cc", "gcc"), ("awk", "gawk")):
-        (folder / "usr/bin" / name).symlink_to(target)
+    for name, target in (("usr/bin/cc", "gcc"), ("usr/bin/awk", "gawk"), ("lib64", "usr/lib64")):
+        (folder / name).symlink_to(target)
     for file in [*folder.glob("usr/bin/apt*"), *folder.glob("usr/bin/dpkg*")]:
         file.unlink()
     assert root.run("uname", "-m") == "aarch64\n"

@@ -3,21 +3,16 @@ import os
 import pty
 import re
 import select
+import shlex
 import signal
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
+from as_user import VERBSLAB, verbslab
 
-from verbslab import catalog, paths
-
-VERBSLAB = paths.TOOLS / "verbslab"
-
-
-def verbslab(*words, **how):
-    return subprocess.run([VERBSLAB, *words], text=True, capture_output=True, timeout=600,
-                          **{"input": "", **how})
+from verbslab import catalog
 
 
 def test_run_passes_input_arguments_and_status_through(tmp_path):
@@ -123,8 +118,19 @@ def test_demo_of_everything_on_the_other_kernel():
     ("pair --kernel 5.4 pingpong", "6.12"),
     ("pair --pcap /no/such/folder/x pingpong", "cannot write"),
     ("pair --one-host --delay 1 pingpong", "--one-host"),
+    ("pair", "either one program"),
+    ("pair --server pingpong", "both --server"),
+    ("pair --server pingpong --client pingpong pingpong", "either one program"),
+    ("pair --server= --client pingpong", "empty"),
+    ("pair --server 'pingpong >log' --client pingpong", "sh -c"),
+    ("pair --server 'A=1 pingpong' --client pingpong", "`env`"),
+    ("timeline --server pingpong --client pingpnog", "Did you mean pingpong?"),
+    ("pair verbcheck --strict read_lop", "Did you mean read_loop?"),
+    ("run ibv_devinof", "Did you mean ibv_devinfo?"),
+    ("pair --clients 0 pingpong", "from 1 to 32"),
+    ("run --memory 2 true", "from 256"),
     ("shell", "needs a terminal"),
 ])
 def test_a_wrong_call_costs_no_boot(words, complaint):
-    done = verbslab(*words.split())
+    done = verbslab(*shlex.split(words))
     assert done.returncode == 2 and complaint in done.stderr and "starting" not in done.stderr

@@ -36,6 +36,7 @@ def test_the_doctor_names_each_fault_and_its_remedy(lab, spare_device):
     assert "limited to 64 KiB" in text and "prlimit --pid $$ --memlock=unlimited" in text
 
 
-def test_the_doctor_is_content_with_a_working_lab():
+def test_the_doctor_is_content_with_a_working_lab(lab):
     done = subprocess.run([paths.TOOLS / "verbslab", "doctor"], text=True, capture_output=True)
     assert done.returncode == 0 and "QEMU and the other packages are installed" in done.stdout
+    assert "a guest carried a round trip" in done.stdout

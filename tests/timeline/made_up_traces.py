@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import pytest
+
 from verbslab import cli
 from verbslab.errors import LabError
 from verbslab.lab.job import Result
@@ -73,8 +75,9 @@ def rally(client: Side, server: Side, rounds: int, qpn: int = 17, start: float =
 def timeline(folder: Path, *words: str | Path) -> Result:
     """In this process, because starting Python would take most of a test's time."""
     stdout, stderr = io.StringIO(), io.StringIO()
-    with (contextlib.chdir(folder), contextlib.redirect_stdout(stdout),
+    with (pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(stdout),
           contextlib.redirect_stderr(stderr)):
+        patch.chdir(folder)
         args = cli.parse(["timeline", *map(str, words)])
         try:
             return Result(args.main(args), stdout.getvalue(), stderr.getvalue())

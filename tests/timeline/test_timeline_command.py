@@ -68,7 +68,7 @@ def test_damage_is_named_and_the_old_picture_kept(
     ("pingpong -o nowhere/out.svg", "cannot write"),
     ("missing.jsonl", "cannot read missing.jsonl"),
     ("pingpnog", "there is no program"),
-    ("client.jsonl client.jsonl", "two different traces"),
+    ("client.jsonl client.jsonl", "named twice"),
     ("client.jsonl --loss 5", "--loss has no use"),
     ("client.jsonl --qp 5", "The choices: 17"),
     ("client.jsonl --at 999", "the run is over"),

@@ -3,7 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from made_up_traces import texts
+from made_up_traces import texts, timeline
 
 from verbslab import catalog, paths
 from verbslab.errors import LabError
@@ -29,6 +29,20 @@ def test_a_twin_is_run_drawn_and_captured(tmp_path: Path) -> None:
     assert nak.split()[1:] == ["server", "Acknowledge", sends[-1], "RNR", "Nak"]
     with pytest.raises(LabError, match="no READ request"):
         packets.reads_in_flight(decoded)
+
+
+def test_two_commands_with_several_clients_are_drawn(tmp_path: Path) -> None:
+    done = subprocess.run([paths.TOOLS / "verbslab", "timeline", "--server", "rping -s -P",
+                           "--client", "rping -c -a {server} -C {client}", "--clients", "2",
+                           "--stop-server", "--memory", "512", "--keep", "."],
+                          cwd=tmp_path, text=True, capture_output=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert "no failure in 4 requests from client" in done.stdout, done.stdout
+    assert "has no end" not in done.stdout
+    kept = sorted(tmp_path.glob("*.jsonl"))
+    assert [file.stem for file in kept] == ["rping-client-1", "rping-client-2", "rping-server"]
+    assert "rping (2 clients)" in texts((tmp_path / "rping.svg").read_text())
+    assert timeline(tmp_path, *kept).stdout.endswith("Wrote rping.svg\n")
 
 
 def test_a_program_from_elsewhere_is_drawn(lab: Lab, tmp_path: Path) -> None:

@@ -212,3 +212,25 @@ def test_text_from_a_trace_stays_text(tmp_path: Path) -> None:
 def test_a_failed_program_is_quoted_for_its_own_fault(stderr: str, expected: str | None) -> None:
     assert record.complaint(Result(1, "", stderr), "p") == (
         expected and f"It exits with {expected}")
+
+
+@pytest.mark.parametrize("event, fields", [
+    ("finding", {"rule": "some-rule", "severity": "error", "message": "A buffer was changed."}),
+    ("async", {"name": "CQ error"}),
+    ("crash", {}),
+    ("exit", {}),
+])
+def test_what_befalls_a_process_with_both_qps_is_drawn_once(
+        tmp_path: Path, event: str, fields: dict[str, str]) -> None:
+    process = Side("one")
+    for qpn, peer in ((17, 18), (18, 17)):
+        process.add(0, "qp", qpn=qpn, type="RC", sq_size=4, rq_size=4)
+        process.add(0, "state", qpn=qpn, to="RTS", gid="a", peer_gid="a", peer_qpn=peer)
+    process.post(1, "RECV", 18)
+    process.post(2, "SEND", 17)
+    if fields:
+        process.add(3, event, **fields)
+    trace = process.write(tmp_path, ended=event != "crash")
+    told = story.tell([Survey(trace)], complaints={trace: "It gave up."} if event == "exit" else {})
+    assert len(told.lanes) == 2 and len(picture.verdict(told)) == len(told.failures) == 1
+    assert sum(row.first.failed for row in told.rows) == 1

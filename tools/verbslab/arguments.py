@@ -1,14 +1,24 @@
 """The options that several commands share, and the lab that they describe."""
 import argparse
+import dataclasses
+import math
 import os
+import re
 import shlex
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import paths
+from . import progress
 from .errors import UsageError
-from .lab import kernel, shares, Lab
+from .lab import kernel, pair, programs, Lab, USUAL_MEMORY
+
+locate = programs.locate
+
+#: A guest runs at most 64 commands at once.
+MOST_CLIENTS = 32
+#: A lesson sends a packet 7 times, and waits 4.096 us * 2^14 for the ACK each time. The kernel
+#: rounds that down to whole ticks.
+DEFAULT_RETRY_SPAN_MS = 7 * 64
 
 
 def number(low: float, high: float) -> Callable[[str], float]:
@@ -29,10 +39,40 @@ def words(text: str) -> list[str]:
         raise argparse.ArgumentTypeError(f"'{text}': {error}") from error
 
 
+def _command(text: str) -> list[str]:
+    if not (command := words(text)):
+        raise argparse.ArgumentTypeError("the command is empty")
+    for word in re.sub(r"""'[^']*'|"(\\.|[^"])*"|\\.""", "x", text).split():
+        if re.match(r"[&|<]|\d?>|.*;$", word):
+            raise argparse.ArgumentTypeError(f"no shell reads the command, so '{word}' has no "
+                                             "meaning in it. Wrap the command in sh -c \"...\"")
+    return command
+
+
+def _client_count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= MOST_CLIENTS):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 to {MOST_CLIENTS}")
+    return int(text)
+
+
+def _mebibytes(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,6})(?:([MG])(?:i?B)?)?", text, re.I)
+    size = int(found[1]) * (1024 if found[2] in ("G", "g") else 1) if found else 0
+    if not 256 <= size <= 65536:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a size from 256 (MiB) to 64G")
+    return size
+
+
 def add_machine(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--kernel", choices=list(kernel.SERIES), help="Linux series (default 6.1)")
+    parser.add_argument("--kernel", choices=list(kernel.SERIES),
+                        help="Linux series (default 6.1)")
     parser.add_argument("--device", choices=list(kernel.DEVICES),
                         help="Soft-RoCE (the default) or Soft-iWARP")
+
+
+def add_memory(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--memory", type=_mebibytes, metavar="SIZE",
+                        help=f"each host's memory, in MiB or like 2G (default {USUAL_MEMORY})")
 
 
 def add_link(parser: argparse.ArgumentParser) -> None:
@@ -44,31 +84,59 @@ def add_link(parser: argparse.ArgumentParser) -> None:
                         help="record the link's packets, for Wireshark")
 
 
-def add_command(parser: argparse.ArgumentParser, name: str) -> None:
-    parser.add_argument("program", metavar=name)
+def add_sides(parser: argparse.ArgumentParser) -> None:
+    for role in ("server", "client"):
+        parser.add_argument(f"--{role}", type=_command, metavar="'CMD'",
+                            help=f"the {role}'s whole command; {{server}} is the server's address")
+    parser.add_argument("--clients", type=_client_count, metavar="N",
+                        help="start N clients at once; {client} is each one's number, from 1")
+    parser.add_argument("--stop-server", action="store_true",
+                        help="the server never ends by itself: stop it after the last client")
+
+
+def add_side_args(parser: argparse.ArgumentParser) -> None:
+    for role in ("server", "client"):
+        parser.add_argument(f"--{role}-args", type=words, default=[], metavar="'ARGS'",
+                            help=f"more arguments, for the {role} alone")
+
+
+def add_command(parser: argparse.ArgumentParser, name: str, optional: bool = False) -> None:
+    if optional:
+        parser.add_argument("program", metavar=name, nargs="?")
+    else:
+        parser.add_argument("program", metavar=name)
     parser.add_argument("args", nargs=argparse.REMAINDER, metavar="ARGS").required = False
 
 
-def locate(program: str) -> Path:
-    """Finds a program as a guest will, so that a typing error costs no boot."""
-    found = shutil.which(program, path=paths.search_path())
-    if not found:
-        hint = (f"Write ./{program} for the one in this folder." if os.access(program, os.X_OK)
-                and os.path.isfile(program) else "Check the name, and that `make` has built it.")
-        raise UsageError(f"there is no program '{program}' to run.\n  {hint}")
-    folder = Path(found).resolve().parent
-    if not shares.may_share(folder):
-        raise UsageError(f"'{program}' is in {folder}, which guests may not see.\n"
-                         "  Move it to a folder below your home, and run it from there.")
-    return Path(found)
+def commands(args: argparse.Namespace) -> pair.Commands:
+    """What add_sides, add_side_args and add_command were given."""
+    if args.program is not None and not (args.server or args.client):
+        sides = pair.one_program([args.program, *args.args], args.server_args, args.client_args)
+    elif args.program is None and args.server and args.client:
+        sides = pair.Commands(args.server + args.server_args, args.client + args.client_args)
+    else:
+        raise UsageError("give either one program, or both --server 'CMD' and --client 'CMD'.\n"
+                         "  Put each CMD in quotes, with its arguments.")
+    return dataclasses.replace(sides, clients=args.clients or 1, stop_server=args.stop_server)
 
 
-def make_lab(args: argparse.Namespace, programs: Sequence[str] = (), hosts: int = 2) -> Lab:
-    """A lab that sees the working folder and the folders of `programs`."""
-    found = [locate(program) for program in programs]
+def warn_of_delay(delay: float, device: str | None, sides: pair.Commands) -> None:
+    """Soft-iWARP leaves resending to TCP, which adapts."""
+    adjusted = any("--ack-timeout" in word for word in sides.client)
+    if 2 * delay >= DEFAULT_RETRY_SPAN_MS and device != "siw" and not adjusted:
+        exponent = math.ceil(math.log2(2 * delay / 0.004096))
+        progress.say(f"with --delay {delay:g} an ACK takes {2 * delay:g} ms, and a QP with the "
+                     f"usual settings gives up after {DEFAULT_RETRY_SPAN_MS}.\n  Give a lesson "
+                     f"--ack-timeout {exponent}. In another program, that is the QP's `timeout`.")
+
+
+def make_lab(args: argparse.Namespace, to_run: Sequence[Sequence[str]] = (), hosts: int = 2) -> Lab:
+    """A lab that sees the working folder, and the folders of the files in the commands `to_run`."""
+    files = programs.files_of(to_run)
     pcap = getattr(args, "pcap", None)
     if pcap and (pcap.is_dir() or not os.access(pcap if pcap.exists() else pcap.parent, os.W_OK)):
         raise UsageError(f"--pcap: cannot write {pcap}. Name a file in a folder of yours.")
-    folders = [folder for file in found for folder in (file.parent, file.resolve().parent)]
+    folders = [folder for file in files for folder in (file.parent, file.resolve().parent)]
     return Lab(args.kernel or "6.1", args.device or "rxe", Path.cwd(), folders,
-               pcap.resolve() if pcap else None, hosts)
+               pcap.resolve() if pcap else None, hosts, files=files,
+               memory=args.memory or USUAL_MEMORY)

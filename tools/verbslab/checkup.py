@@ -1,22 +1,31 @@
-"""What `verbslab doctor` looks at. It changes nothing."""
+"""What `verbslab doctor` looks at. It changes nothing outside the cache."""
 import os
 import platform
 import resource
 import shlex
-import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from . import catalog, paths, system
 from .errors import LabError
-from .lab import devices, needs, qemu
+from .lab import architecture, archive, devices, kernel, needs, qemu, Lab
+from .lab.pair import run_pair
 
 #: What Debian gives a user, and what the lessons' defaults stay within.
 ENOUGH_MEMLOCK = 8 << 20
-#: The kernel's package, unpacked, and a saved guest.
-CACHE_ROOM = 1 << 30
+#: By distribution: where its module rdma_rxe is.
+RXE_PACKAGES = {
+    "ubuntu": ("Ubuntu has it in linux-modules-extra",
+               'sudo apt-get install "linux-modules-extra-$(uname -r)"'),
+    "debian": ("Debian's generic kernel has it",
+               "sudo apt-get install linux-image-$(dpkg --print-architecture) && sudo reboot"),
+    "fedora": ("Look for it in kernel-modules-extra",
+               'sudo dnf install "kernel-modules-extra-$(uname -r)"'),
+    "arch": ("Arch's own kernel has it", "sudo pacman -S linux && sudo reboot"),
+}
 
 
 @dataclass(frozen=True)
@@ -42,18 +51,36 @@ def _has_module(name: str) -> bool:
         return False
 
 
+def _distribution() -> list[str]:
+    """Its own name, then those that it derives from."""
+    try:
+        facts = platform.freedesktop_os_release()
+    except OSError:
+        return []
+    return [facts["ID"], *facts.get("ID_LIKE", "").split()]
+
+
+def rxe_remedy(release: str, distribution: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """For a kernel that lacks the module: why, and the commands that bring it."""
+    if "microsoft" in release.lower():
+        return "WSL2's kernel leaves it out, so use the lab.", ()
+    for name in distribution:
+        if name in RXE_PACKAGES:
+            why, command = RXE_PACKAGES[name]
+            return f"{why} (a container cannot change its kernel):", (command,)
+    return "It takes a kernel built with CONFIG_RDMA_RXE.", ()
+
+
 def _no_device(lab_works: bool) -> Finding:
     level: Literal["note", "problem"] = "note" if lab_works else "problem"
     text = "there is no RDMA device" + (", so the lessons run in the lab" if lab_works else "")
-    steps: tuple[str, ...] = (
-        "sudo modprobe rdma_rxe",
-        f"sudo rdma link add rxe0 type rxe netdev {_default_interface()}")
+    steps = ("sudo modprobe rdma_rxe",
+             f"sudo rdma link add rxe0 type rxe netdev {_default_interface()}")
     if _has_module("rdma_rxe"):
         return Finding(level, f"{text}. To make one in software:", steps)
-    return Finding(level, f"{text}. Kernel {platform.release()} has no module rdma_rxe. Debian's "
-                   "generic kernel does (a container cannot change its kernel):",
-                   ("sudo apt-get install linux-image-$(dpkg --print-architecture) && sudo reboot",
-                    *steps))
+    why, commands = rxe_remedy(platform.release(), _distribution())
+    return Finding(level, f"{text}. Kernel {platform.release()} has no module rdma_rxe. {why}",
+                   (*commands, *steps) if commands else ())
 
 
 def _opens(port: devices.Port, name: str) -> Finding:
@@ -68,7 +95,7 @@ def _opens(port: devices.Port, name: str) -> Finding:
             return Finding("problem", f"{name}: you may not open /dev/infiniband/uverbs*",
                            ("sudo chmod a+rw /dev/infiniband/uverbs*",))
         return Finding("problem", f"{name} cannot be opened: {error}",
-                       (needs.install_command(["libibverbs1", "ibverbs-providers"]),))
+                       (needs.install_command(["ibverbs-providers"]),))
     if mtu < 4096 and port.interface:
         return Finding("note", f"{name} has a path MTU of {mtu}. If the network carries jumbo "
                        "frames, this gives 4096:",
@@ -83,7 +110,7 @@ def _port(port: devices.Port) -> Iterator[Finding]:
         yield Finding("ok", f"{name} is active ({port.transport})")
     elif port.transport == "InfiniBand":
         yield Finding("problem", f"{name} is {port.state}. Check the cable, and that the fabric "
-                      "has a subnet manager:", ("sudo apt-get install opensm",))
+                      "has a subnet manager:", (needs.install_command(["opensm"]),))
     else:
         yield Finding("problem", f"{name} is {port.state}", (f"sudo ip link set {interface} up",))
     yield _opens(port, name)
@@ -125,39 +152,70 @@ def own_rdma(lab_works: bool) -> Iterator[Finding]:
     yield _memlock()
 
 
-def _cache() -> Finding:
+def _cache() -> Iterator[Finding]:
     cache = paths.cache()
+    folders = sorted(file.parent for file in cache.glob(f"*/{system.CONTENTS}"))
+    damaged = [folder.name for folder in folders if not system.is_whole(folder)]
+    if damaged:
+        yield Finding("note", f"damaged in {cache}, and made again when next needed: "
+                      + ", ".join(damaged))
+    kernels = [folder.name for folder in folders
+               if folder.name.startswith("kernel-") and folder.name not in damaged]
+    if kernel.cache_name("6.1", "rxe") in kernels:
+        yield Finding("ok", f"{cache} holds {', '.join(kernels)}")
+        if not damaged:
+            yield _trial()
+        return
     existing = next(folder for folder in [cache, *cache.parents] if os.path.exists(folder))
-    elsewhere = ("export XDG_CACHE_HOME=/var/tmp/cache-$USER",)
-    if kernels := sorted(file.parent.name for file in cache.glob("kernel-*/vmlinux")):
-        return Finding("ok", f"{cache} holds {', '.join(kernels)}")
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        return Finding("problem", f"the cache, {cache}, cannot be written", elsewhere)
-    if shutil.disk_usage(existing).free < CACHE_ROOM:
-        return Finding("problem", f"the cache, {cache}, has less than 1 GiB of room", elsewhere)
-    if not system.which("apt-get"):
-        return Finding("problem", "the lab takes its kernel from apt, and there is none here. "
-                       "Use a Debian 12 container:",
-                       ('podman run -it -v "$PWD:/verbslab" -w /verbslab debian:12',))
-    return Finding("ok", f"the first run will download a kernel into {cache}")
+        yield Finding("problem", f"the cache, {cache}, cannot be written",
+                      ("export XDG_CACHE_HOME=/var/tmp/cache-$USER",))
+        return
+    system.require_room(existing, kernel.room("rxe"))
+    with tempfile.TemporaryDirectory(prefix="partial-", dir=existing) as scratch:
+        archive.Archive(kernel.SERIES["6.1"], Path(scratch))
+    yield Finding("ok", f"{archive.mirror()} answers with Debian's signature. The first run will "
+                  f"download a kernel into {cache}")
+
+
+def _trial() -> Finding:
+    if not (paths.PROGRAMS / "pingpong").exists():
+        return Finding("note", "no guest was tried, because the lessons are not built")
+    with Lab(hosts=1) as trial:
+        result = run_pair(trial, ["pingpong", "-n", "1"], one_host=True)
+    if result.passed:
+        return Finding("ok", "a guest carried a round trip")
+    return Finding("problem", "a guest starts, but cannot run pingpong:",
+                   tuple(result.output.splitlines()))
+
+
+def _lab() -> Iterator[Finding]:
+    architecture.here()
+    if command := needs.remedy("guests", "cache"):
+        yield Finding("problem", "packages are missing", (command,))
+        return
+    if b"virtio-9p-pci" not in system.output([qemu.program(), "-device", "help"]):
+        yield Finding("problem", f"{qemu.program()} was built without 9p, through which the "
+                      "guests see your files. Use the container:", ("tools/in-container bash",))
+        return
+    yield Finding("ok", "QEMU and the other packages are installed")
+    if qemu.kvm_works():
+        yield Finding("ok", "KVM works")
+    elif (qemu.cpu_can_virtualise() and os.path.exists("/dev/kvm")
+          and not os.access("/dev/kvm", os.R_OK | os.W_OK)):
+        yield Finding("note", "you may not use KVM, so the guests' CPUs are emulated, which is "
+                      "slower", ('sudo usermod -aG kvm "$USER"    # from the next login',))
+    else:
+        yield Finding("ok", "there is no KVM here, so the guests' CPUs are emulated")
+    yield from _cache()
 
 
 def lab() -> Iterator[Finding]:
-    if problem := needs.platform_problem():
-        yield Finding("problem", f"{problem}. Use a device of this machine's own instead.")
-        return
-    if packages := needs.missing_packages():
-        yield Finding("problem", "packages are missing", (needs.install_command(packages),))
-    else:
-        yield Finding("ok", "QEMU and the other packages are installed")
-    yield _cache()
-    if qemu.kvm_works():
-        yield Finding("ok", "KVM works")
-    elif qemu.cpu_can_virtualise() and not os.access("/dev/kvm", os.R_OK | os.W_OK):
-        yield Finding("note", "you may not use KVM, so the guests' CPUs are emulated, which is "
-                      "slower", ('sudo adduser "$USER" kvm    # from the next login',))
-    else:
-        yield Finding("ok", "there is no KVM here, so the guests' CPUs are emulated")
+    try:
+        yield from _lab()
+    except LabError as error:
+        text, *details = str(error).splitlines()
+        yield Finding("problem", text, tuple(line.strip() for line in details))
 
 
 def programs() -> Finding:

@@ -1,5 +1,6 @@
 """The `verbslab` command line. Each command is a module in commands/."""
 import argparse
+import errno
 import importlib
 import os
 import pkgutil
@@ -9,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from . import VERSION, commands, progress
 from .errors import LabError
+from .labelled import unwritable
 
 #: The order in --help. Any other module in commands/ follows.
 FIRST = ["demo", "pair", "run", "shell", "doctor"]
@@ -59,6 +61,12 @@ def guarded(command: Callable[[], int]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 128 + signal.SIGPIPE
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        progress.say(f"cannot write {error.filename}: {error.strerror}. Make room there."
+                     if error.filename else str(unwritable(sys.stdout, error)))
+        return 1
 
 
 def main() -> int:

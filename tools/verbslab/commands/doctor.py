@@ -10,7 +10,8 @@ STYLES = {"ok": "good", "note": "bold", "problem": "bad"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = ("It changes nothing. Exit status: 0 when the lessons can run here, on a "
+    parser.epilog = ("It tries a guest, or else Debian's archive, and changes nothing outside the "
+                     "cache. Exit status: 0 when the lessons can run here, on a "
                      "device or in the lab, and 1 when they cannot or a device has a problem.")
 
 

@@ -6,17 +6,19 @@ import sys
 
 from .. import arguments
 from ..lab import terminal
+from ..labelled import unwritable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Input, output and exit status are the command's own."
     arguments.add_machine(parser)
+    arguments.add_memory(parser)
     arguments.add_command(parser, "COMMAND")
 
 
 def main(args: argparse.Namespace) -> int:
     argv = [args.program, *args.args]
-    with arguments.make_lab(args, [args.program], hosts=1) as lab:
+    with arguments.make_lab(args, [argv], hosts=1) as lab:
         if all(os.isatty(fd) for fd in (0, 1, 2)):
             return terminal.attach([lab.server], argv)
 
@@ -27,7 +29,14 @@ def main(args: argparse.Namespace) -> int:
                 file.buffer.flush()
             except BrokenPipeError:
                 job.signal(signal.SIGPIPE)
+            except OSError as error:
+                failures.append(unwritable(file, error))
+                job.signal(signal.SIGKILL)
 
+        failures: list[Exception] = []
         job = lab.server.start(argv, sink=copy, keep_input=True)
         terminal.forward_input(job.write, job.close_input)
-        return job.wait(None).status
+        status = job.wait(None).status
+        if failures:
+            raise failures[0]
+        return status

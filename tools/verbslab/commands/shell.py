@@ -10,6 +10,7 @@ from ..lab import terminal
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Ctrl-] switches between the hosts. Leaving either shell ends the lab."
     arguments.add_machine(parser)
+    arguments.add_memory(parser)
     arguments.add_link(parser)
 
 

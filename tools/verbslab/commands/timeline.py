@@ -3,6 +3,7 @@ import argparse
 import contextlib
 import dataclasses
 import os
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from ..timeline.survey import Survey
 #: Reading this many bytes of trace takes long enough to announce.
 LARGE = 20 << 20
 RUN_OPTIONS = ["kernel", "device", "loss", "delay", "pcap", "strict", "keep", "server_args",
-               "client_args"]
+               "client_args", "memory", "server", "client", "clients", "stop_server"]
 
 
 def _qp_number(text: str) -> int:
@@ -38,19 +39,20 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep", type=Path, metavar="DIR", help="save the traces in this folder")
     parser.add_argument("--strict", action="store_true", help="run under `verbcheck --strict`")
     arguments.add_machine(parser)
+    arguments.add_memory(parser)
     arguments.add_link(parser)
     parser.set_defaults(loss=None, delay=None)  # so that 0 can override a header
-    for side in ("server", "client"):
-        parser.add_argument(f"--{side}-args", type=arguments.words, metavar="'ARGS'",
-                            help=f"arguments that only the {side} gets")
+    arguments.add_side_args(parser)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = ("NAME is a lesson, a twin, a mistake, a program of your own, or one or two "
-                     "files from `verbcheck --trace`. All that follows a program of your own is "
-                     "passed to it. Exit status: 0 when it wrote the picture, even of a failure.")
+    parser.epilog = ("NAME is a lesson, a twin, a mistake, a program of your own, or files from "
+                     "`verbcheck --trace`. All that follows a program of your own is passed to it. "
+                     "--server and --client take the place of NAME. "
+                     "Exit status: 0 when it wrote the picture, even of a failure.")
     _add_options(parser)
-    arguments.add_command(parser, "NAME")
+    arguments.add_sides(parser)
+    arguments.add_command(parser, "NAME", optional=True)
 
 
 def _is_trace(name: str) -> bool:
@@ -64,7 +66,7 @@ def _is_trace(name: str) -> bool:
 
 
 def _take_late_options(args: argparse.Namespace) -> None:
-    """No lesson has an option of ours, so there ours may follow the name too."""
+    """No lesson has one of these options, so there they may follow the name too."""
     parser = argparse.ArgumentParser(prog="verbslab timeline", add_help=False, allow_abbrev=False,
                                      usage=argparse.SUPPRESS)
     _add_options(parser)
@@ -72,12 +74,14 @@ def _take_late_options(args: argparse.Namespace) -> None:
 
 
 def _draw(args: argparse.Namespace, files: Sequence[Path], title: str = "", setting: str = "",
-          complaints: Mapping[Path, str] | None = None) -> None:
+          complaints: Mapping[Path, str] | None = None, stopped: Sequence[Path] = ()) -> None:
     size = sum(os.path.getsize(file) for file in files if os.path.isfile(file))
     view = story.View(args.qp, None if args.at is None else round(args.at * 1e6), int(args.rows))
     with (progress.step(f"reading {size >> 20} MiB of trace") if size > LARGE
           else contextlib.nullcontext()):
         traces = [Survey(file) for file in files]
+        for trace in traces:
+            trace.ended |= trace.path in stopped
         told = story.tell(traces, view, complaints)
     programs = dict.fromkeys(trace.program for trace in traces)
     devices = dict.fromkeys(lane.qp.created.get("device", "a device") for lane in told.lanes)
@@ -96,49 +100,51 @@ def _draw_files(args: argparse.Namespace) -> None:
     if unknown:
         raise UsageError(f"{args.program} is taken for a trace, so nothing is run and "
                          f"{unknown[0]} has no use.\n  Leave it out, or name a program.")
-    if len(files) > 2 or len({os.path.realpath(file) for file in files}) < len(files):
-        raise UsageError("a picture has two lanes.\n  Give one trace, or the two different traces "
-                         "of a connection's ends.")
+    if len({os.path.realpath(file) for file in files}) < len(files):
+        raise UsageError("a trace is named twice.\n  Give one trace, or the different traces of "
+                         "one run.")
     _draw(args, files)
 
 
-def _run_and_draw(args: argparse.Namespace) -> None:
-    conditions = record.conditions_of(args.program, args.args)
+def _run_and_draw(args: argparse.Namespace, program: str) -> None:
+    sides = arguments.commands(args)
+    conditions = record.conditions_of(args.program or "", args.args)
     conditions = dataclasses.replace(
         conditions, loss=conditions.loss if args.loss is None else args.loss,
         delay=conditions.delay if args.delay is None else args.delay,
         wrapper=("verbcheck", "--strict") if args.strict else conditions.wrapper,
-        server_args=(*conditions.server_args, *(args.server_args or ())),
-        client_args=(*conditions.client_args, *(args.client_args or ())))
-    unstarted = arguments.make_lab(args, [args.program, "verbcheck"])
+        server_args=(*conditions.server_args, *args.server_args),
+        client_args=(*conditions.client_args, *args.client_args))
+    if args.program:
+        sides = dataclasses.replace(record.commands_of(program, conditions), clients=sides.clients,
+                                    stop_server=sides.stop_server)
+    unstarted = arguments.make_lab(args, [sides.server, *sides.client_commands(), ["verbcheck"]])
+    arguments.warn_of_delay(conditions.delay, args.device, sides)
     if args.keep:
         with contextlib.suppress(OSError):
             args.keep.mkdir(parents=True, exist_ok=True)
         if not (os.path.isdir(args.keep) and os.access(args.keep, os.W_OK)):
             raise UsageError(f"--keep: cannot write in {args.keep}.\n  Name a folder of yours.")
-    labeller = Labeller()
     with tempfile.TemporaryDirectory(prefix="verbslab-") as temporary:
-        try:
-            with unstarted as lab:
-                run = record.run(lab, args.program, conditions, args.keep or Path(temporary),
-                                 labeller.sink)
-        finally:
-            labeller.flush()
-        _draw(args, run.traces, run.title, run.setting, run.complaints)
+        with unstarted as lab, Labeller() as labeller:
+            run = record.run(lab, program, conditions, args.keep or Path(temporary), labeller.sink,
+                             sides)
+        _draw(args, run.traces, run.title, run.setting, run.complaints, run.stopped)
 
 
 def main(args: argparse.Namespace) -> int:
+    program = args.program or arguments.commands(args).client[0]
     ours = args.program in [*catalog.LESSONS, *(broken.name for broken in catalog.everything())]
-    traced = not ours and _is_trace(args.program)
+    traced = bool(args.program) and not ours and _is_trace(args.program)
     if ours or traced:
         _take_late_options(args)
-    name = Path(args.program).stem
+    name = Path(program).stem
     if traced and args.args:
-        name = name.removesuffix("-client").removesuffix("-server")
+        name = re.sub(r"-(client|server)(-\d+)?$", "", name)
     args.output = args.output or Path(f"{name}.svg")
     output.check(args.output)
     if traced:
         _draw_files(args)
     else:
-        _run_and_draw(args)
+        _run_and_draw(args, program)
     return 0

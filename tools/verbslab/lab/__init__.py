@@ -13,13 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .. import progress, system
-from ..errors import DiskFull, LabError
+from ..errors import DiskFull, LabError, UsageError
 from . import architecture, image, kernel as kernels, needs, qemu, shares as sharing, snapshot
 from .guest import Guest
 
 NAMES = ["server", "client"]
 #: Labs with up to this many shared folders all start from the same saved guest.
 USUAL_SLOTS = 10
+#: Each takes a place on the PCI bus.
+MOST_SLOTS = 24
 USUAL_MEMORY = 512
 #: Takes pairs of a place and a link's text, which is empty for a folder.
 MAKE_WAYS = """while [ $# -gt 0 ]; do
@@ -46,7 +48,11 @@ class Lab:
         self.guests: list[Guest] = []
         self._workdir = workdir.resolve() if workdir else None
         self._extra = shares
-        self._files = files
+        # One that is not shared is made in the guest, so that relative paths lead out of it.
+        self._start = self._workdir or Path("/tmp")
+        if sharing.is_guests_own(self._start):
+            self._start = Path("/tmp")
+        self._files = [*files, *([self._start] if workdir else [])]
         self._memory = memory
         self._own_folders = own_folders
         self._pcap = pcap
@@ -67,10 +73,11 @@ class Lab:
         needs.require("guests")
         system.require_room(Path(tempfile.gettempdir()))
         if self._workdir and not sharing.may_share(self._workdir):
-            progress.say(f"the guests do not see {self._workdir}, and start in their own /tmp. "
-                         "To share files, work in a folder below your home.")
+            progress.say(f"the guests do not see {self._workdir}, and start in a folder of their "
+                         "own. To share files, work in a folder below your home.")
             self._workdir = None
         kernel = kernels.fetch(self.kernel, self.device)
+        self.series = kernel.series  #: a number, where `kernel` may be "newest"
         initramfs = image.initramfs(kernel)
         kvm = qemu.kvm_works()
         try:
@@ -123,6 +130,9 @@ class Lab:
         self.scratch.chmod(0o755)
         (self.scratch / "verbcheck").chmod(0o1777)
         shares = sharing.plan(self._workdir, self._extra, self.scratch, self._own_folders)
+        if len(shares) > MOST_SLOTS:
+            raise UsageError(f"the command needs {len(shares)} folders, and a guest takes "
+                             f"{MOST_SLOTS}.\n  Start it in a folder that holds its files.")
         machine = qemu.Machine(kernel.vmlinux, initramfs, kvm, max(USUAL_SLOTS, len(shares)),
                                self._memory)
         saved = None if kvm else snapshot.saved_guest(machine)
@@ -146,7 +156,7 @@ class Lab:
             if saved:
                 inherited.append(files.enter_context(open(saved, "rb")).fileno())
                 waking = ["-incoming", f"fd:{inherited[-1]}"]
-            guest = Guest(NAMES[index], index + 1, self._workdir or Path("/tmp"), self._memory)
+            guest = Guest(NAMES[index], index + 1, self._start, self._memory)
             guest.boot(lambda agent: machine.command(
                 agent, link if self._hosts == 2 else None, self._pcap if index == 0 else None,
                 shares) + waking, inherited, self.scratch.parent)
@@ -159,5 +169,5 @@ class Lab:
         guest.check(["/.lab/setup.sh", guest.name, str(guest.number), str(3 - guest.number),
                      self.device, str(round(time.time())), *mounts], cwd="/")
         if ways := sharing.missing_ways(self._files, shares):
-            guest.check(["/.lab/busybox", "sh", "-ec", MAKE_WAYS, "-",
-                         *(word for place, text in ways.items() for word in (place, text or ""))])
+            pairs = [word for place, text in ways.items() for word in (str(place), text or "")]
+            guest.check(["/.lab/busybox", "sh", "-ec", MAKE_WAYS, "-", *pairs], cwd="/")

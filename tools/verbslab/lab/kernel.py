@@ -13,7 +13,7 @@ from .archive import Archive
 SERIES = {"6.1": ["bookworm"], "6.12": ["trixie"], "newest": ["trixie-backports", "trixie"]}
 BASE = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "virtio_net", "rdma_ucm", "sch_netem"]
 #: What each device needs on top of that. siw.py builds siw itself.
-DEVICES = {"rxe": ["rdma_rxe"], "siw": []}
+DEVICES: dict[str, list[str]] = {"rxe": ["rdma_rxe"], "siw": []}
 #: The devices' checksums. Newer kernels have them built in, and no module of the name.
 CHECKSUMS = ["crc32_generic", "crc32c_generic", "libcrc32c"]
 

@@ -24,10 +24,13 @@ class Share:
         return ("rw" if self.writable else "ro") + (",cache=loose" if self.cached else "")
 
 
+def is_guests_own(path: Path) -> bool:
+    return any(path.is_relative_to(own) for own in GUEST_OWN)
+
+
 def may_share(folder: Path) -> bool:
     """False for the home folder and those above it, and for the guest's own."""
-    return not (Path.home().resolve().is_relative_to(folder)
-                or any(folder.is_relative_to(own) for own in GUEST_OWN))
+    return not (Path.home().resolve().is_relative_to(folder) or is_guests_own(folder))
 
 
 def way_to(path: Path) -> dict[Path, str | None]:

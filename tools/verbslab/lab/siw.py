@@ -47,7 +47,8 @@ def _relocate_programs(root: Path) -> None:
                 if loader.name.encode() not in program.read(4096):
                     continue
             real = file.rename(f"{file}.real")
-            words = [str(loader), "--library-path", str(loader.parent), str(real)]
+            words = [str(loader), "--library-path", str(loader.parent), "--argv0", str(file),
+                     str(real)]
             file.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
             file.chmod(0o755)
 

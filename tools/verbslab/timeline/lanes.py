@@ -13,6 +13,8 @@ class Lane:
     qp: QueuePair
     offset: int = 0  #: add it to the trace's times to get the picture's
     exit: Event | None = None  #: where the program gave up, if its trace does not say why
+    #: The other lane, if that is of the same process and draws what the two have in common.
+    sibling: "Lane | None" = None
 
     @property
     def traffic(self) -> Traffic:
@@ -24,7 +26,8 @@ class Lane:
 
     @property
     def failures(self) -> list[Event]:
-        return [*self.traffic.failures.values(), *self.trace.failures.values()]
+        common = {} if self.sibling else self.trace.failures
+        return [*self.traffic.failures.values(), *common.values()]
 
     @property
     def stop(self) -> int:
@@ -33,6 +36,8 @@ class Lane:
     def concerns(self, event: Event) -> bool:
         if event.qp:
             return event.qp.index == self.qp.index
+        if self.sibling and self.sibling.concerns(event):
+            return False
         return event.srq in (None, self.qp.created.get("srq"))
 
 
@@ -83,5 +88,7 @@ def choose(traces: Sequence[Survey], number: int | None = None) -> list[Lane]:
                              f"in {others[0].trace.path}.\n"
                              "  Give the two traces of one run, or draw one by itself.")
         return [first]
+    if peer.trace is first.trace:
+        peer.sibling = first
     # The lessons' diagrams have the client on the left.
     return sorted([first, peer], key=lambda lane: (lane.trace.host == "server", lanes.index(lane)))

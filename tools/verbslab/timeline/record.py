@@ -11,10 +11,11 @@ from .. import catalog
 from ..errors import LabError
 from ..lab import Lab
 from ..lab.job import Result, Sink
-from ..lab.pair import LISTENING, NOT_STARTED, PairResult
+from ..lab.pair import LISTENING, NOT_STARTED, Commands, PairResult, one_program, run_commands
 
 #: What a lesson says when the fault is the other side's.
 PEER_STOPPED = "the peer stopped"
+LONGEST_RUN = 120
 DEVICES = {"rxe": "Soft-RoCE", "siw": "Soft-iWARP"}
 
 
@@ -25,6 +26,7 @@ class Recording:
     traces: list[Path]
     complaints: dict[Path, str]
     result: PairResult
+    stopped: list[Path]  #: traces without an end, because the server was stopped as asked
 
 
 def conditions_of(program: str, args: Sequence[str] = ()) -> catalog.Conditions:
@@ -53,42 +55,69 @@ def complaint(result: Result, program: str) -> str | None:
     return f"It exits with status {result.status}: {reason}."
 
 
-def _title(name: str, conditions: catalog.Conditions) -> str:
-    extras = [f"{conditions.loss:g}% loss"] * bool(conditions.loss)
+def _title(command: str, conditions: catalog.Conditions, clients: int) -> str:
+    extras = [f"{clients} clients"] * (clients > 1)
+    extras += [f"{conditions.loss:g}% loss"] * bool(conditions.loss)
     extras += [f"{conditions.delay:g} ms delay"] * bool(conditions.delay)
     extras += ["strict"] * ("--strict" in conditions.wrapper)
     extras += [f"{role} {shlex.join(words)}" for role, words in (
         ("client", conditions.client_args), ("server", conditions.server_args)) if words]
-    return " ".join([name, *map(shlex.quote, conditions.args)]) + (
+    return " ".join([command, *map(shlex.quote, conditions.args)]) + (
         f" ({', '.join(extras)})" if extras else "")
 
 
+def commands_of(program: str, conditions: catalog.Conditions) -> Commands:
+    """Without the wrapper, which run() joins to its own."""
+    return one_program([program, *conditions.args], conditions.server_args, conditions.client_args)
+
+
+def _traced(commands: Commands, wrapper: Sequence[str], folder: str) -> Commands:
+    def under_verbcheck(label: str, command: Sequence[str]) -> list[str]:
+        words = [*wrapper, *command]
+        return ["verbcheck", "--trace", f"{folder}/{label}.%p", *words[words[0] == "verbcheck":]]
+
+    client = "client" if commands.clients == 1 else "client {client}"
+    return dataclasses.replace(commands, server=under_verbcheck("server", commands.server),
+                               client=under_verbcheck(client, commands.client))
+
+
+def _keep(trace: Path, place: Path) -> Path:
+    try:
+        shutil.move(trace, place)
+    except OSError as error:
+        raise LabError(f"cannot write {place}: {error.strerror}.\n"
+                       "  Make room, or choose another folder.") from error
+    return place
+
+
 def run(lab: Lab, program: str, conditions: catalog.Conditions, folder: Path,
-        sinks: Callable[[str], Sink] | None = None) -> Recording:
-    """Leaves the traces in `folder`, as NAME-client.jsonl and NAME-server.jsonl."""
+        sinks: Callable[[str], Sink] | None = None, commands: Commands | None = None) -> Recording:
+    """Leaves the traces in `folder`, as NAME-client.jsonl (or -client-N) and NAME-server.jsonl.
+
+    `commands` run in place of `program`, which then only gives the name.
+    """
     name = Path(program).name
+    commands = commands or commands_of(program, conditions)
     written = Path(tempfile.mkdtemp(prefix="timeline-", dir=lab.scratch))
-    wrapper = conditions.wrapper
-    traced = ("verbcheck", "--trace", f"/lab/{written.name}/%h-%p",
-              *(wrapper[1:] if wrapper[:1] == ("verbcheck",) else wrapper))
-    result = dataclasses.replace(conditions, wrapper=traced).run(lab, program, sinks=sinks)
-    traces, complaints = [], {}
-    for role, side in (("client", result.client), ("server", result.server)):
-        # A script may start several processes that open the device. The busiest is the one.
-        busiest = max(written.glob(f"{role}-*"), key=lambda file: file.stat().st_size, default=None)
-        if busiest:
-            traces.append(folder / f"{name}-{role}.jsonl")
-            try:
-                shutil.move(busiest, traces[-1])
-            except OSError as error:
-                raise LabError(f"cannot write {traces[-1]}: {error.strerror}.\n"
-                               "  Make room, or choose another folder.") from error
-            if side is not NOT_STARTED and (words := complaint(side, name)):
+    lab.set_link(conditions.loss, conditions.delay)
+    result = run_commands(lab, _traced(commands, conditions.wrapper, f"/lab/{written.name}"),
+                          timeout=LONGEST_RUN, sinks=sinks)
+    traces, complaints, stopped = [], {}, []
+    for label, side in sorted(result.sides.items(), key=lambda item: item[0] == "server"):
+        # A script may start several processes that open the device. The busiest is the one,
+        # but a server may have forked for each client.
+        found = sorted(written.glob(f"{label}.*"), key=lambda file: -file.stat().st_size)
+        for rank, trace in enumerate(found[:commands.clients if label == "server" else 1], 1):
+            ending = label.replace(" ", "-") + (f"-{rank}" if rank > 1 else "")
+            traces.append(_keep(trace, folder / f"{name}-{ending}.jsonl"))
+            if label == "server" and result.server_stopped:
+                stopped.append(traces[-1])
+            elif side is not NOT_STARTED and (words := complaint(side, name)):
                 complaints[traces[-1]] = words
     if not traces:
         raise LabError(f"{name} opened no RDMA device, so there is nothing to draw (the server "
                        f"exited with status {result.server.status}).\n  Check its arguments with "
                        "`verbslab pair`. It has to be linked dynamically with libibverbs.")
-    return Recording(_title(name, conditions),
-                     f"{DEVICES[lab.device]}, Linux {lab.kernel}, virtual hosts", traces,
-                     complaints, result)
+    return Recording(_title(name, conditions, commands.clients),
+                     f"{DEVICES[lab.device]}, Linux {lab.series}, virtual hosts", traces,
+                     complaints, result, stopped)

@@ -44,7 +44,8 @@ class Story:
 
 def _mark_exits(lanes: Sequence[Lane], complaints: Mapping[Path, str]) -> None:
     """A trace shows neither wrong data nor a crash, but it does show where the program stopped."""
-    for lane in lanes:
+    for lane in (lane for lane in lanes if not lane.sibling):
+        own = [each for each in lanes if each.trace is lane.trace]
         complaint = complaints.get(lane.trace.path)
         if not lane.trace.ended:
             # Its peer's failure may be why it was killed, and its last lines may be missing.
@@ -53,8 +54,9 @@ def _mark_exits(lanes: Sequence[Lane], complaints: Mapping[Path, str]) -> None:
             lane.exit = Event(lane.trace.last, "exit", name="trace cut short", failed=blamed,
                               detail="The trace stops here: the program crashed, was killed or "
                               "still runs." + (f" {complaint}" if complaint else ""))
-        elif complaint and all(event.kind == "finding" for event in lane.failures):
-            lane.exit = Event(lane.stop, "exit", name="gives up", failed=True, detail=complaint)
+        elif complaint and all(event.kind == "finding" for each in own for event in each.failures):
+            lane.exit = Event(max(each.stop for each in own), "exit", name="gives up", failed=True,
+                              detail=complaint)
 
 
 def _failures(lanes: Sequence[Lane]) -> list[tuple[Lane, Event]]:
