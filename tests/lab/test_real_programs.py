@@ -88,19 +88,23 @@ def test_a_slip_in_a_name_gets_the_right_one(tmp_path, monkeypatch, typed, hint)
     assert hint in str(raised.value)
 
 
-#: dd fills a buffer of that size, here as a script's child.
-GREEDY = ["sh", "-c", "dd if=/dev/zero of=/dev/null bs=460M count=1 iflag=fullblock; exit $?"]
+def greedy(size):
+    """dd fills a buffer of that size, here as a script's child."""
+    return ["sh", "-c", f"dd if=/dev/zero of=/dev/null bs={size} count=1 iflag=fullblock; exit $?"]
 
 
-def test_running_out_of_memory_is_named(lab):
-    result = lab.server.run(GREEDY)
-    assert result.status == 137 and "out of memory" in result.stderr and "--memory" in result.stderr
+@pytest.mark.parametrize("command, status", [(["tail", "/dev/zero"], 137), (greedy("600M"), 1)],
+                         ids=["killed", "refused"])
+def test_running_out_of_memory_is_named(lab, command, status):
+    result = lab.server.run(command)
+    assert result.status == status and "out of memory" in result.stderr, result
+    assert "--memory 1024" in result.stderr
     assert lab.server.run(["true"]).stderr == ""
 
 
 @pytest.mark.slow
 def test_more_memory_mends_it():
-    done = verbslab("run", "--memory", "1G", *GREEDY)
+    done = verbslab("run", "--memory", "1G", *greedy("600M"))
     assert done.returncode == 0 and "1+0 records out" in done.stderr, done.stderr
 
 

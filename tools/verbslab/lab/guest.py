@@ -55,6 +55,7 @@ class Guest(Host):
         self._sending = threading.RLock()
         self._heard = threading.Event()
         self._alive = True
+        self._dismissed = False
 
     def boot(self, command: Callable[[int], list[str]], inherited: list[int], folder: Path) -> None:
         """Runs command(the agent's socket) in `folder`, out of reach of the terminal's Ctrl-C."""
@@ -114,6 +115,7 @@ class Guest(Host):
 
     def stop(self) -> None:
         """A guest has no disk, and writes to shared folders go straight through."""
+        self._dismissed = True
         self.process.kill()
         self.process.wait()
         self._agent.close()
@@ -134,7 +136,8 @@ class Guest(Host):
             self._alive = False
         self._heard.set()
         for job in list(self._jobs.values()):
-            job.feed(2, f"verbslab: the {self.name} guest stopped\n".encode())
+            if not self._dismissed:
+                job.feed(2, f"verbslab: the {self.name} guest stopped\n".encode())
             job.finish(LOST)
 
     def _deliver(self, number: int, kind: int, data: bytes) -> None:
@@ -142,8 +145,8 @@ class Guest(Host):
         if job and kind in (ord("1"), ord("2")):
             job.feed(kind - ord("0"), data)
         elif job and kind == ord("M"):
-            job.feed(2, f"verbslab: out of memory: the {self.name} guest has {self.memory} MiB, "
-                     f"and killed a process. Try --memory {2 * self.memory}.\n".encode())
+            job.feed(2, f"verbslab: out of memory: the {self.name} guest has only {self.memory} "
+                     f"MiB. Try --memory {2 * self.memory}.\n".encode())
         elif job and kind == ord("A"):
             job.taken.release()
         elif job and kind == ord("E") and data:

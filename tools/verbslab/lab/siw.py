@@ -69,5 +69,6 @@ def build(archive: Archive, root: Path, release: str, series: str) -> Path:
         system.output(["env", f"PATH={root}/usr/bin:{os.environ.get('PATH', os.defpath)}", "make",
                        f"-j{os.cpu_count() or 1}", "-C", headers, f"M={driver}",
                        "CONFIG_RDMA_SIW=m", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
-        system.output([root / "usr/bin/strip", "--strip-debug", driver / "siw.ko"])
+        strip = next(root.glob("usr/bin/*-linux-gnu-strip"))
+        system.output([strip, "--strip-debug", driver / "siw.ko"])
     return driver / "siw.ko"

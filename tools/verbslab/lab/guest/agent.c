@@ -38,11 +38,11 @@ struct job {
     int fd[3]; /* our ends of the job's stdin, stdout and stderr, or -1 */
     char input[INPUT_CHUNK];
     size_t input_length; /* the lab sends no more until this has been taken */
-    long earlier_oom_kills;
+    long earlier_shortages;
 };
 
 static struct job jobs[MAX_JOBS];
-static int port;
+static int port, kernel_log;
 
 /* With the lab gone there is nobody to work for. */
 static _Noreturn void power_off(void)
@@ -84,18 +84,16 @@ static void close_stream(struct job *job, int stream)
     job->fd[stream] = -1;
 }
 
-/* How many processes the kernel has killed for want of memory. */
-static long oom_kills(void)
+/* How often the kernel has refused an allocation, or killed a process, for want of memory. */
+static long count_shortages(void)
 {
-    static char text[16384];
-    int file = open("/proc/vmstat", O_RDONLY);
-    size_t length = 0;
-    for (ssize_t n; (n = read(file, text + length, sizeof text - 1 - length)) > 0;)
-        length += (size_t)n;
-    close(file);
-    text[length] = '\0';
-    const char *line = strstr(text, "oom_kill ");
-    return line ? strtol(line + strlen("oom_kill "), NULL, 10) : 0;
+    static long count;
+    static char line[8192];
+    for (ssize_t n; (n = read(kernel_log, line, sizeof line - 1)) > 0 || errno == EPIPE;) {
+        line[n > 0 ? n : 0] = '\0'; /* EPIPE: older lines were overwritten */
+        count += strstr(line, "Out of memory: Killed") || strstr(line, "__vm_enough_memory");
+    }
+    return count;
 }
 
 /* word[] is: terminal (0 or 1), user id, folder, argc, argv..., environment... */
@@ -152,7 +150,7 @@ static void start(uint32_t id, char *text, size_t length)
     int ours[3] = {-1, -1, -1}, theirs[3] = {-1, -1, -1};
     bool terminal = count > 4 && word[0][0] == '1';
     bool ready = job && count > 4 && at >= length && open_streams(terminal, ours, theirs);
-    long earlier_oom_kills = oom_kills();
+    long earlier_shortages = count_shortages();
     pid_t pid = ready ? fork() : -1;
     if (pid == 0) {
         if (terminal)
@@ -172,7 +170,7 @@ static void start(uint32_t id, char *text, size_t length)
     }
     if (pid > 0) {
         *job = (struct job){.id = id, .pid = pid, .fd = {ours[0], ours[1], ours[2]}};
-        job->earlier_oom_kills = earlier_oom_kills;
+        job->earlier_shortages = earlier_shortages;
         return;
     }
     char why[] = "verbslab: the guest has no room for another command, or for so many words\n";
@@ -240,7 +238,7 @@ static void finish(struct job *job, int how)
     for (int stream = 0; stream < 3; stream++)
         close_stream(job, stream);
     uint8_t status = WIFSIGNALED(how) ? 128 + WTERMSIG(how) : WEXITSTATUS(how);
-    if (oom_kills() > job->earlier_oom_kills)
+    if (count_shortages() > job->earlier_shortages)
         reply(job->id, 'M', NULL, 0);
     reply(job->id, 'E', &status, 1);
     job->id = 0;
@@ -307,6 +305,8 @@ int main(void)
      * number of the virtio device, and qemu.py makes it the first. */
     while ((port = open("/dev/vport0p1", O_RDWR | O_CLOEXEC)) < 0)
         usleep(5000);
+    kernel_log = open("/dev/kmsg", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    count_shortages(); /* skips the boot messages, before the guest is saved */
     greet();
     for (;;)
         serve(signals);
