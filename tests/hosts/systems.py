@@ -12,8 +12,10 @@ from verbslab import catalog
 VERBSLAB = "build/bin/verbslab"
 #: What `make demo` installs, and a shell with its tools.
 ARM64_PACKAGES = """base-files bash dash coreutils sed grep gawk findutils diffutils tar gzip
-    libc-bin perl-base make gcc libc6-dev libibverbs-dev librdmacm-dev ibverbs-providers python3
-    libdw1t64 iproute2 kmod util-linux xz-utils zstd ibverbs-utils debootstrap wget gpgv""".split()
+    libc-bin make gcc libc6-dev libibverbs-dev librdmacm-dev ibverbs-providers python3
+    libdw1t64 iproute2 kmod util-linux zstd ibverbs-utils debootstrap wget gpgv""".split()
+#: Emulated, these would take many minutes, and show nothing more.
+NATIVE_PACKAGES = ["qemu-system-arm:amd64", "perl-base:amd64", "xz-utils:amd64"]
 
 
 @pytest.fixture
@@ -103,10 +105,10 @@ def test_the_container(folder):
 
 
 def test_arm64(folder):
-    """Every program in the root is arm64's, and emulated, except the QEMU that runs the guests."""
+    """The root's programs are arm64's, and emulated: make, the compiler, Python and the rest."""
     assert platform.machine() == "x86_64", "on arm64, the other cases are this test"
     root = Root(folder, "trixie", "--variant=extract", "--skip=check/qemu", "--arch=arm64,amd64",
-                f"--include={','.join(ARM64_PACKAGES)},qemu-system-arm:amd64", uid=0,
+                f"--include={','.join(ARM64_PACKAGES + NATIVE_PACKAGES)}", uid=0,
                 emulator=shutil.which("qemu-aarch64-static"))
     # No package's set-up script has run.
     for name, target in (("usr/bin/cc", "gcc"), ("usr/bin/awk", "gawk"), ("lib64", "usr/lib64")):

@@ -116,7 +116,7 @@ def main() -> int:
         return 0 if _table(f"This machine's {machine.port.device}", machine,
                            _own_path(machine), scale, args) else 1
     met = []
-    for series in [args.kernel] if args.kernel else kernel.SERIES:
+    for series in [args.kernel] if args.kernel else kernel.FIXED_SERIES:
         with Lab(series, hosts=1) as lab:
             met.append(_table(f"Linux {series}, Soft-RoCE, one guest", lab, LAB_PATH, 1, args))
     return 0 if all(met) else 1

@@ -35,7 +35,7 @@ def main() -> int:
     args = parser.parse_args()
     chosen = [catalog.find(name) for name in args.names] or catalog.everything()
     verdicts = []
-    for series in [args.kernel] if args.kernel else kernel.SERIES:
+    for series in [args.kernel] if args.kernel else kernel.FIXED_SERIES:
         with Lab(series, args.device) as lab:
             verdicts += [_repeat(lab, broken, args.runs) for broken in chosen]
     print(f"{sum(verdicts)} of {len(verdicts)} went as expected every time.")

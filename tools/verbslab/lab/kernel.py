@@ -11,6 +11,8 @@ from .archive import Archive
 
 #: The suites of Debian's that each series comes from.
 SERIES = {"6.1": ["bookworm"], "6.12": ["trixie"], "newest": ["trixie-backports", "trixie"]}
+#: Those that mean the same from year to year, and so can be measured on.
+FIXED_SERIES = ["6.1", "6.12"]
 BASE = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "virtio_net", "rdma_ucm", "sch_netem"]
 #: What each device needs on top of that. siw.py builds siw itself.
 DEVICES: dict[str, list[str]] = {"rxe": ["rdma_rxe"], "siw": []}
