@@ -26,7 +26,8 @@ def initramfs(kernel: Kernel) -> Path:
             shutil.copy(kernel.folder / "busybox", own)
             shutil.copy(GUEST / "init.sh", root / "init")
             shutil.copy(GUEST / "setup.sh", own)
-            system.output(["cc", "-O2", "-static", "-s", "-o", own / "agent", GUEST / "agent.c"])
+            system.output(["cc", "-O2", "-static", "-s", "-o", own / "agent", GUEST / "agent.c",
+                           "-lutil"])
             files = sorted(root.rglob("*"))
             for file in files:
                 file.chmod(0o755)
