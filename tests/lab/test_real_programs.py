@@ -78,7 +78,8 @@ def test_a_crlf_script_behind_its_shell_gets_a_note(tmp_path, capsys):
 
 @pytest.mark.parametrize("typed, hint", [
     ("./my_sever", "Did you mean ./my_server?"), ("my_sever", "Did you mean ./my_server?"),
-    ("my_server", "Write ./my_server"), ("./notes", "not executable")])
+    ("my_server", "Write ./my_server"), ("./notes", "not executable"),
+    ("a" * 5000 + "/b", "Check the name")], ids=range(5))
 def test_a_slip_in_a_name_gets_the_right_one(tmp_path, monkeypatch, typed, hint):
     script(tmp_path / "my_server", "true\n")
     (tmp_path / "notes").touch()

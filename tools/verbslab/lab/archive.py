@@ -13,8 +13,8 @@ from ..errors import LabError
 from . import architecture
 
 FILES = Path(__file__).parent / "debian"
-MIRROR_ADVICE = ("The lab needs the network once for each kernel. To use another copy of Debian's "
-                 "archive, set VERBSLAB_MIRROR to its URL.")
+MIRROR_ADVICE = ("The lab needs the network once for each kernel.\n  To use another copy of "
+                 "Debian's archive, set VERBSLAB_MIRROR to its URL.")
 
 
 def mirror() -> str:

@@ -34,7 +34,8 @@ def _nearest(program: str) -> str | None:
     folder, name = os.path.split(program)
     ours, anywhere = [str(paths.PROGRAMS), str(paths.TOOLS)], paths.search_path().split(":")
     for places in [[folder]] if folder else [ours, ["."], anywhere]:
-        names = {file.name: place for place in places for file in Path(place).glob("*")
+        names = {file.name: place for place in filter(os.path.isdir, places)
+                 for file in Path(place).glob("*")
                  if os.path.isfile(file) and os.access(file, os.X_OK)}
         for match in difflib.get_close_matches(name, names, 1, 0.7):
             return os.path.join(names[match], match) if folder or places == ["."] else match
