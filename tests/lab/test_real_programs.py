@@ -20,8 +20,9 @@ def script(file, text):
 
 
 def test_several_clients_meet_an_rdma_cm_server_that_never_ends():
-    done = verbslab("pair", "--server", "rping -s -P -a {server}", "--clients", "3",
-                    "--client", "rping -c -v -a {server} -C {client}", "--stop-server")
+    """They take turns: with three rpings connecting at the same moment, a run has hung."""
+    done = verbslab("pair", "--server", "rping -s -P -a {server}", "--clients", "3", "--client",
+                    "flock /tmp/turn rping -c -v -a {server} -C {client}", "--stop-server")
     assert done.returncode == 0 and "stopped the server" in done.stderr, done.stderr
     assert [done.stdout.count(f"client {n} | ping data") for n in (1, 2, 3)] == [1, 2, 3]
 

@@ -33,16 +33,16 @@ def test_a_twin_is_run_drawn_and_captured(tmp_path: Path) -> None:
 
 def test_two_commands_with_several_clients_are_drawn(tmp_path: Path) -> None:
     done = subprocess.run([paths.TOOLS / "verbslab", "timeline", "--server", "rping -s -P",
-                           "--client", "rping -c -a {server} -C {client}", "--clients", "2",
-                           "--stop-server", "--memory", "512", "--keep", "."],
+                           "--client", "flock /tmp/turn rping -c -a {server} -C {client}",
+                           "--clients", "2", "--stop-server", "--memory", "512", "--keep", "."],
                           cwd=tmp_path, text=True, capture_output=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert "no failure in 4 requests from client" in done.stdout, done.stdout
     assert "has no end" not in done.stdout
     kept = sorted(tmp_path.glob("*.jsonl"))
-    assert [file.stem for file in kept] == ["rping-client-1", "rping-client-2", "rping-server"]
-    assert "rping (2 clients)" in texts((tmp_path / "rping.svg").read_text())
-    assert timeline(tmp_path, *kept).stdout.endswith("Wrote rping.svg\n")
+    assert [file.stem for file in kept] == ["flock-client-1", "flock-client-2", "flock-server"]
+    assert "flock (2 clients)" in texts((tmp_path / "flock.svg").read_text())
+    assert timeline(tmp_path, *kept).stdout.endswith("Wrote flock.svg\n")
 
 
 def test_a_program_from_elsewhere_is_drawn(lab: Lab, tmp_path: Path) -> None:

@@ -9,7 +9,12 @@
 #include <time.h>
 
 /* No wrapper in verbs.h has a larger frame, and every stack has this much above a hook. */
+#ifdef __aarch64__
+/* There a frame's record lies below its locals, so the hook's own are in between. */
+#define WRAPPER_FRAME_BYTES 512
+#else
 #define WRAPPER_FRAME_BYTES 256
+#endif
 
 struct origin current_call;
 
