@@ -40,8 +40,8 @@ programs: $(PROGRAMS)
 $(BUILD)/settings: FORCE
 	@mkdir -p $(BUILD)/bin $(BUILD)/common $(BUILD)/mistakes
 	@test -n "$(call has_header,infiniband/verbs.h)" || { \
-	    echo "This needs a C compiler and the libibverbs headers. On Debian:"; \
-	    echo "  sudo apt-get install gcc libibverbs-dev"; exit 1; } >&2
+	    echo "This needs a C compiler and the libibverbs headers. To install them:"; \
+	    echo "  tools/install-packages demo"; exit 1; } >&2
 	@echo '$(COMPILE) $(LDFLAGS)' | cmp -s - $@ || echo '$(COMPILE) $(LDFLAGS)' >$@
 
 $(BUILD)/common/%.o: common/%.c $(COMMON_HEADERS) $(BUILD)/settings
