@@ -8,7 +8,7 @@
 
 #include "vl_parts.h"
 
-enum { POLLS_PER_YIELD = 64 };
+enum { POLLS_PER_YIELD = 128 };
 
 int64_t vl_now(void)
 {
@@ -31,12 +31,16 @@ int vl_poll(struct ibv_cq *cq, struct ibv_wc *wc, int max, struct vl_error *erro
  * So yield now and then. With nobody else waiting for the core, the yield returns at once. */
 static int spin(struct ibv_cq *cq, struct ibv_wc *wc, int max, int spin_us, struct vl_error *error)
 {
-    for (int64_t end = vl_now() + spin_us; vl_now() < end; sched_yield()) {
+    for (int64_t end = 0; spin_us > 0; sched_yield()) {
         for (int i = 0; i < POLLS_PER_YIELD; i++) {
             int count = vl_poll(cq, wc, max, error);
             if (count != 0)
                 return count;
         }
+        if (end == 0) /* most waits are over before we need the clock at all */
+            end = vl_now() + spin_us;
+        else if (vl_now() >= end)
+            break;
     }
     return 0;
 }
