@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "../../tools/verbcheck/util.h"
+#include "../../tools/verbcheck/base/util.h"
 
 struct item {
     bool present;

@@ -1,9 +1,9 @@
 # Included by the top Makefile, which sets BUILD, SHOW, the compiler and its flags.
 
-VERBCHECK_LAUNCHER := $(addprefix tools/verbcheck/,launcher.c rules.c settings.c)
-VERBCHECK_LIBRARY := $(filter-out %/launcher.c,$(wildcard tools/verbcheck/*.c))
+VERBCHECK_LAUNCHER := $(addprefix tools/verbcheck/,launcher/main.c rules/rules.c base/settings.c)
+VERBCHECK_LIBRARY := $(filter-out tools/verbcheck/launcher/%,$(wildcard tools/verbcheck/*/*.c))
 VERBCHECK_CASES := $(wildcard tests/verbcheck/cases/*.c)
-VERBCHECK_HEADERS := $(wildcard tools/verbcheck/*.h)
+VERBCHECK_HEADERS := $(wildcard tools/verbcheck/*/*.h)
 VERBCHECK_CC = $(CC) -std=c11 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread
 # Each post and poll crosses many small files, so inline across them if the toolchain can.
 VERBCHECK_LTO := $(shell out=$$(mktemp) && echo 'int x;' | \
@@ -37,6 +37,6 @@ $(addprefix $(BUILD)/tests/verbcheck/,cases cases-O0 cases-stripped): $(VERBCHEC
 	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_CASE_FLAGS) $(LDFLAGS) -o $@ \
 	    $(VERBCHECK_CASES) -libverbs
 
-$(BUILD)/tests/verbcheck/units: tests/verbcheck/units.c $(BUILD)/obj/verbcheck/util.o
+$(BUILD)/tests/verbcheck/units: tests/verbcheck/units.c $(BUILD)/obj/verbcheck/base/util.o
 	@mkdir -p $(@D)
 	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -o $@ $^ -lcmocka

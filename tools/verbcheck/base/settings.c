@@ -1,0 +1,68 @@
+#define _GNU_SOURCE
+#include "settings.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../rules/rules.h"
+
+struct settings settings;
+
+static uint64_t number_from(const char *variable, uint64_t fallback)
+{
+    const char *text = getenv(variable);
+
+    return text ? strtoull(text, NULL, 10) : fallback;
+}
+
+/* Copied, because programs that retitle themselves overwrite their environment. */
+static const char *text_from(const char *variable)
+{
+    const char *text = getenv(variable);
+
+    return text && *text ? strdup(text) : NULL;
+}
+
+void settings_load(void)
+{
+    const char *disabled = getenv(ENV_DISABLE);
+
+    settings.strict = number_from(ENV_STRICT, 0);
+    settings.seed = number_from(ENV_SEED, 1);
+    settings.error_exitcode = (int)number_from(ENV_EXITCODE, 0);
+    settings.launched = (pid_t)number_from(ENV_LAUNCHED, 0);
+    settings.trace = text_from(ENV_TRACE);
+    settings.share = text_from(ENV_SHARE);
+    if (disabled)
+        rules_parse(disabled, &settings.disabled);
+}
+
+const char *host_name(void)
+{
+    static char name[HOST_NAME_MAX + 1];
+
+    if (!name[0] && gethostname(name, sizeof name - 1) != 0)
+        return "unknown";
+    return name;
+}
+
+bool expand_file_name(const char *pattern, char *name, size_t size)
+{
+    size_t used = 0;
+
+    name[0] = '\0';
+    for (; *pattern && used < size; pattern++) {
+        if (*pattern != '%' || *++pattern == '%')
+            used += snprintf(name + used, size - used, "%c", *pattern);
+        else if (*pattern == 'p')
+            used += snprintf(name + used, size - used, "%d", (int)getpid());
+        else if (*pattern == 'h')
+            used += snprintf(name + used, size - used, "%s", host_name());
+        else
+            return false;
+    }
+    return used < size;
+}

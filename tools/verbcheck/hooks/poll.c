@@ -1,0 +1,48 @@
+/* ibv_poll_cq. */
+#define _GNU_SOURCE
+#include "hooks.h"
+
+static int poll_plainly(struct cq *cq, int wanted, struct ibv_wc *wc)
+{
+    int count = cq->device->real.poll_cq(cq->ibv, wanted, wc);
+
+    wakeup_polled(cq, count < wanted);
+    for (int i = 0; i < count; i++)
+        completion_polled(cq, &wc[i]);
+    return count;
+}
+
+static int poll_strictly(struct cq *cq, int wanted, struct ibv_wc *wc)
+{
+    bool feigned = strict_feigns_empty(cq);
+    int count = feigned ? 0 : strict_poll(cq, wanted, wc);
+
+    wakeup_polled(cq, !feigned && count < wanted);
+    for (int i = 0; i < count; i++)
+        strict_poison_failed(&wc[i], completion_polled(cq, &wc[i]));
+    if (count >= 0)
+        strict_poison_unfilled(wc + count, wanted - count);
+    return count;
+}
+
+int hook_poll_cq(struct ibv_cq *ibv, int wanted, struct ibv_wc *wc)
+{
+    ENTER("ibv_poll_cq");
+    struct cq *cq = record_of(&cqs, ibv);
+
+    if (!cq || wanted <= 0) {
+        const struct device *device = record_of(&devices, ibv->context);
+
+        leave();
+        return device->real.poll_cq(ibv, wanted, wc);
+    }
+
+    /* Another thread is between ibv_start_poll and ibv_end_poll. It has the provider's lock, and
+     * needs the checker's to get out. */
+    while (cq->open_batches)
+        nap_unlocked(10);
+
+    int count = settings.strict ? poll_strictly(cq, wanted, wc) : poll_plainly(cq, wanted, wc);
+    leave();
+    return count;
+}

@@ -1,0 +1,266 @@
+/* ibv_post_send, ibv_post_recv and ibv_post_srq_recv.
+ *
+ * Each request of a chain is first admitted: checked and entered in the ledger. Then the device
+ * is called, and the requests that it refused are taken out again. */
+#define _GNU_SOURCE
+#include <errno.h>
+
+#include "hooks.h"
+
+static void check_state(struct qp *qp, const struct request *request, enum ibv_qp_state needed)
+{
+    if (qp->state < needed && !qp->device->iwarp && qp_refresh_state(qp) < needed)
+        report_error(WRONG_STATE, &qp->modified_at,
+                     REQUEST_FORMAT " needs QP %u in %s, but it is in %s", REQUEST_ARGS(request),
+                     qp->number, state_name(needed), state_name(qp->state));
+}
+
+static void describe_send(struct request *request, const struct qp *qp,
+                          const struct ibv_send_wr *wr)
+{
+    request->signaled = qp->signal_all || (wr->send_flags & IBV_SEND_SIGNALED);
+    request->inlined = (wr->send_flags & IBV_SEND_INLINE) && !is_fetch(wr->opcode);
+    if (is_atomic(wr->opcode)) {
+        request->remote_addr = wr->wr.atomic.remote_addr;
+        request->rkey = wr->wr.atomic.rkey;
+    } else if (is_fetch(wr->opcode) || is_write(wr->opcode)) {
+        request->remote_addr = wr->wr.rdma.remote_addr;
+        request->rkey = wr->wr.rdma.rkey;
+    }
+}
+
+/* Inline data is gathered by the CPU, and some providers allow it any number of pieces. */
+static struct request *new_send(struct qp *qp, const struct ibv_send_wr *wr)
+{
+    bool has_data = is_send(wr->opcode) || is_write(wr->opcode) || is_fetch(wr->opcode);
+    bool gathered = (wr->send_flags & IBV_SEND_INLINE) && !is_fetch(wr->opcode);
+    struct request *request = request_new(&qp->sq, wr->opcode, wr->wr_id, wr->sg_list,
+                                          has_data && !gathered ? wr->num_sge : 0);
+
+    for (int i = 0; has_data && gathered && i < wr->num_sge; i++)
+        request->bytes += wr->sg_list[i].length;
+    if (!has_data)
+        note_once("requests with opcode %d are counted, but not checked", wr->opcode);
+    describe_send(request, qp, wr);
+    return request;
+}
+
+struct request *admit_send(struct qp *qp, const struct ibv_send_wr *wr)
+{
+    struct request *request = new_send(qp, wr);
+
+    check_state(qp, request, IBV_QPS_RTS);
+    ledger_add(request);
+    qp->peer.sends += needs_receive(request->opcode);
+    if (!ledger_checkable(&qp->sq))
+        return request;
+    check_room(request);
+    if (request->inlined && request->bytes > qp->max_inline)
+        report_error(LIMIT_EXCEEDED, &qp->origin,
+                     REQUEST_FORMAT " has %" PRIu64 " inline bytes, but QP %u's max_inline_data "
+                                    "is %u",
+                     REQUEST_ARGS(request), request->bytes, qp->number, qp->max_inline);
+    buffers_posted(request);
+    changed_posted(request, wr);
+    if (qp->state < IBV_QPS_RTS && !qp->device->iwarp)
+        return request;
+    if (!qp->peer.wanted && qp->ibv->qp_type != IBV_QPT_UD) {
+        qp->peer.wanted = true;
+        peer_search(qp);
+    }
+    check_remote_access(qp, request);
+    starve_posted(qp, request);
+    return request;
+}
+
+static struct request *admit_receive(struct queue *queue, const struct ibv_recv_wr *wr)
+{
+    struct request *request = request_new(queue, OP_RECV, wr->wr_id, wr->sg_list, wr->num_sge);
+
+    if (queue->qp)
+        check_state(queue->qp, request, IBV_QPS_INIT);
+    ledger_add(request);
+    if (ledger_checkable(queue)) {
+        check_room(request);
+        buffers_posted(request);
+    }
+    return request;
+}
+
+/* Of the requests from `first` to the end of its queue, the device took `accepted`. */
+void settle_posts(struct request *first, size_t accepted, int result, uint64_t time)
+{
+    struct queue *queue = first->queue;
+    uint32_t later = 0, later_signaled = 0;
+    size_t index = 0;
+
+    for (const struct request *request = first; request; request = request->next) {
+        later++;
+        later_signaled += request->signaled;
+    }
+    if (accepted && queue->qp && first->opcode != OP_RECV && queue->qp->state < IBV_QPS_RTS &&
+        queue->device->iwarp)
+        qp_set_state(queue->qp, IBV_QPS_RTS);
+    for (struct request *request = first, *next; request; request = next, index++) {
+        next = request->next;
+        if (index < accepted) {
+            changed_accepted(request);
+            later_signaled -= request->signaled;
+            trace_post(request, 0, time, --later, later_signaled);
+            continue;
+        }
+        if (index == accepted)
+            trace_post(request, result, time, later, later_signaled);
+        if (queue->qp && needs_receive(request->opcode))
+            queue->qp->peer.sends--;
+        ledger_remove(request);
+    }
+    ledger_trim(queue);
+}
+
+/* How many requests come before the one that was refused. A provider that fails and names none,
+ * as rxe does when its doorbell fails, has taken them all. */
+#define COUNT_ACCEPTED(count, wr, bad)                                                             \
+    for (__typeof__(wr) each = (wr); each && each != (bad); each = each->next)                     \
+    (count)++
+
+static int post_chain(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    struct request *first = admit_send(qp, wr);
+    size_t accepted = 0;
+
+    for (const struct ibv_send_wr *each = wr->next; each; each = each->next)
+        admit_send(qp, each);
+
+    uint64_t time = trace_time();
+    int result = qp->device->real.post_send(qp->ibv, wr, bad);
+    keep_errno();
+    COUNT_ACCEPTED(accepted, wr, result ? (bad ? *bad : wr) : NULL);
+    settle_posts(first, accepted, result, time);
+    return result;
+}
+
+/* One request at a time, since any of them may be refused or held. */
+static int post_strictly(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    uint64_t time = trace_time();
+    int result = 0;
+
+    for (; wr && !result && !qp->sq.untracked; wr = wr->next) {
+        struct ibv_send_wr single = *wr, *refused;
+
+        single.next = NULL;
+        if (!strict_can_hold(qp, wr))
+            strict_release(qp);
+        if (qp->sq.untracked)
+            break;
+
+        struct request *request = admit_send(qp, wr);
+        if (strict_refuses(request))
+            result = ENOMEM;
+        else if (strict_can_hold(qp, wr))
+            strict_hold(qp, wr);
+        else
+            result = qp->device->real.post_send(qp->ibv, &single, &refused);
+        settle_posts(request, !result, result, time);
+        if (result && bad)
+            *bad = wr;
+    }
+    if (result || !wr)
+        return result;
+    strict_release(qp);
+    return qp->device->real.post_send(qp->ibv, wr, bad);
+}
+
+int hook_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    ENTER("ibv_post_send");
+    struct qp *qp = record_of(&qps, ibv);
+    int result;
+
+    if (!qp || !wr || qp->sq.untracked) {
+        const struct device *device = record_of(&devices, ibv->context);
+
+        if (qp)
+            strict_release(qp);
+        else
+            note_once("QP %u was not created through calls that verbcheck follows, and is not "
+                      "checked",
+                      ibv->qp_num);
+        result = device->real.post_send(ibv, wr, bad);
+        keep_errno();
+    } else {
+        result = settings.strict ? post_strictly(qp, wr, bad) : post_chain(qp, wr, bad);
+    }
+    leave();
+    return result;
+}
+
+static struct request *admit_receives(struct queue *queue, const struct ibv_recv_wr *wr)
+{
+    if (!queue || !wr || queue->untracked)
+        return NULL;
+
+    struct request *first = admit_receive(queue, wr);
+    for (wr = wr->next; wr; wr = wr->next)
+        admit_receive(queue, wr);
+    return first;
+}
+
+static int finish_receives(struct request *first, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
+                           int result, uint64_t time)
+{
+    size_t accepted = 0;
+
+    keep_errno();
+    if (first) {
+        COUNT_ACCEPTED(accepted, wr, result ? (bad && *bad ? *bad : wr) : NULL);
+        if (result == ENOMEM && !first->queue->qp && first->queue->inexact)
+            report_error(RQ_OVERFLOW, NULL, "%s holds %u receives, and is full", first->queue->name,
+                         first->queue->capacity);
+        settle_posts(first, accepted, result, time);
+    }
+    leave();
+    return result;
+}
+
+int hook_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+    ENTER("ibv_post_recv");
+    const struct device *device = record_of(&devices, ibv->context);
+    struct qp *qp = record_of(&qps, ibv);
+
+    if (qp && qp->srq)
+        report_error(WRONG_STATE, &qp->origin,
+                     "QP %u takes its receives from an SRQ; post them with ibv_post_srq_recv",
+                     qp->number);
+
+    struct request *first = admit_receives(qp && !qp->srq ? &qp->rq : NULL, wr);
+    uint64_t time = trace_time();
+    return finish_receives(first, wr, bad, device->real.post_recv(ibv, wr, bad), time);
+}
+
+int hook_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+    ENTER("ibv_post_srq_recv");
+    const struct device *device = record_of(&devices, ibv->context);
+    struct srq *srq = record_of(&srqs, ibv);
+    struct request *first = admit_receives(srq ? &srq->queue : NULL, wr);
+    uint64_t time = trace_time();
+
+    return finish_receives(first, wr, bad, device->real.post_srq_recv(ibv, wr, bad), time);
+}
+
+int hook_bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+    ENTER("ibv_bind_mw");
+    const struct device *device = record_of(&devices, ibv->context);
+    struct qp *qp = record_of(&qps, ibv);
+
+    if (qp) {
+        strict_release(qp);
+        ledger_give_up(&qp->sq, "ibv_bind_mw posts to it out of verbcheck's sight");
+    }
+    leave();
+    return device->real.bind_mw(ibv, mw, bind);
+}

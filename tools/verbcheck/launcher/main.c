@@ -1,0 +1,264 @@
+/* verbcheck: checks its options, puts them in the environment, and becomes the program with
+ * libverbcheck.so preloaded. The pid, signals and terminal are therefore the program's own. */
+#define _GNU_SOURCE
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <libgen.h>
+#include <limits.h>
+#include <link.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "../rules/rules.h"
+#include "../base/settings.h"
+
+enum { WRONG_CALL = 2, CANNOT_RUN = 126, NOT_FOUND = 127 };
+
+static const char usage[] =
+    "Usage: verbcheck [OPTIONS] PROGRAM [ARGS]\n"
+    "Runs an RDMA verbs program and names its mistakes on stderr.\n"
+    "\n"
+    "  --strict            make the device as harsh as a conforming one may be\n"
+    "  --seed N            seed for the choices that --strict makes (default 1)\n"
+    "  --error-exitcode N  exit with N (1 to 255) if there were errors\n"
+    "  --disable RULE,...  switch rules off\n"
+    "  --trace FILE        write posts, completions and state changes as JSON lines;\n"
+    "                      %p in FILE is the process id and %h the host name\n"
+    "  --list-rules        list the rules\n"
+    "  -h, --help          show this text\n";
+
+__attribute__((format(printf, 2, 3))) static _Noreturn void fail(int status, const char *format,
+                                                                 ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    fputs("verbcheck: ", stderr);
+    vfprintf(stderr, format, args);
+    fputc('\n', stderr);
+    va_end(args);
+    exit(status);
+}
+
+static void set(const char *variable, const char *value)
+{
+    if (setenv(variable, value, 1) != 0)
+        fail(CANNOT_RUN, "cannot set %s: %s", variable, strerror(errno));
+}
+
+static void prepend(const char *variable, const char *value, char separator)
+{
+    const char *old = getenv(variable);
+    char *joined = NULL;
+
+    if (old && *old && asprintf(&joined, "%s%c%s", value, separator, old) < 0)
+        fail(CANNOT_RUN, "out of memory");
+    set(variable, joined ? joined : value);
+    free(joined);
+}
+
+static void set_number(const char *variable, const char *option, const char *text,
+                       unsigned long long least, unsigned long long most)
+{
+    char *end;
+
+    errno = 0;
+    unsigned long long value = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || errno || value < least || value > most)
+        fail(WRONG_CALL, "%s takes a whole number from %llu to %llu, not '%s'", option, least, most,
+             text);
+    set(variable, text);
+}
+
+static void disable_rules(const char *list)
+{
+    uint32_t mask = 0;
+    const char *unknown = rules_parse(list, &mask);
+
+    if (unknown)
+        fail(WRONG_CALL, "there is no rule '%.*s'; --list-rules shows the names",
+             (int)strcspn(unknown, ","), unknown);
+    prepend(ENV_DISABLE, list, ',');
+}
+
+/* The name is made absolute, since the program may change folder before it opens a device. */
+static void set_trace(const char *pattern)
+{
+    char name[PATH_MAX], folder[PATH_MAX], absolute[3 * PATH_MAX];
+    struct stat status;
+    size_t used = 0;
+
+    if (!*pattern || !expand_file_name(pattern, name, sizeof name))
+        fail(WRONG_CALL, "--trace takes a file name, with no %% but %%p, %%h and %%%%, not '%s'",
+             pattern);
+    bool exists = stat(name, &status) == 0;
+    if (exists && S_ISDIR(status.st_mode))
+        fail(WRONG_CALL, "cannot write the trace to %s: it is a folder; name a file", pattern);
+    if (access(exists ? name : dirname(name), W_OK) != 0)
+        fail(WRONG_CALL, "cannot write the trace to %s: %s; choose another place", pattern,
+             strerror(errno));
+    if (*pattern != '/' && getcwd(folder, sizeof folder)) {
+        for (const char *c = folder; *c; c++) {
+            if (*c == '%')
+                absolute[used++] = '%';
+            absolute[used++] = *c;
+        }
+        absolute[used++] = '/';
+    }
+    snprintf(absolute + used, sizeof absolute - used, "%s", pattern);
+    set(ENV_TRACE, absolute);
+}
+
+static void parse_options(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"strict", no_argument, NULL, 's'},
+        {"seed", required_argument, NULL, 'S'},
+        {"error-exitcode", required_argument, NULL, 'e'},
+        {"disable", required_argument, NULL, 'd'},
+        {"trace", required_argument, NULL, 't'},
+        {"list-rules", no_argument, NULL, 'l'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL, 0, NULL, 0},
+    };
+
+    for (;;) {
+        const char *word = argv[optind];
+
+        switch (getopt_long(argc, argv, "+:h", options, NULL)) {
+        case -1:
+            return;
+        case 's':
+            set(ENV_STRICT, "1");
+            break;
+        case 'S':
+            set_number(ENV_SEED, "--seed", optarg, 0, UINT64_MAX);
+            break;
+        case 'e':
+            set_number(ENV_EXITCODE, "--error-exitcode", optarg, 1, 255);
+            break;
+        case 'd':
+            disable_rules(optarg);
+            break;
+        case 't':
+            set_trace(optarg);
+            break;
+        case 'l':
+            for (int rule = 0; rule < RULE_COUNT; rule++)
+                printf("%-18s %s\n", rules[rule].name, rules[rule].catches);
+            exit(0);
+        case 'h':
+            fputs(usage, stdout);
+            exit(0);
+        case ':':
+            fail(WRONG_CALL, "%s needs a value; see verbcheck --help", word);
+        default:
+            fail(WRONG_CALL, "unknown option %s; see verbcheck --help", word);
+        }
+    }
+}
+
+static void preload_library(void)
+{
+    char self[PATH_MAX], library[PATH_MAX + 64];
+
+    if (!realpath("/proc/self/exe", self))
+        fail(CANNOT_RUN, "cannot find my own path: %s; is /proc mounted?", strerror(errno));
+    snprintf(library, sizeof library, "%s/lib/verbslab/libverbcheck.so", dirname(dirname(self)));
+    if (access(library, R_OK) != 0)
+        fail(CANNOT_RUN, "cannot read %s: %s; run make or make install again", library,
+             strerror(errno));
+
+    /* LD_PRELOAD splits at spaces and colons and has no escapes, so such a path goes by way of a
+     * descriptor that the program inherits. */
+    if (strpbrk(library, " :")) {
+        int fd = open(library, O_RDONLY);
+
+        if (fd < 0)
+            fail(CANNOT_RUN, "cannot open %s: %s", library, strerror(errno));
+        snprintf(library, sizeof library, "/proc/%d/fd/%d", (int)getpid(), fd);
+    }
+    prepend("LD_PRELOAD", library, ':');
+    /* Otherwise a program built with AddressSanitizer refuses to start behind a preload. */
+    prepend("ASAN_OPTIONS", "verify_asan_link_order=0", ':');
+}
+
+static const char *find_program(const char *name)
+{
+    static char path[PATH_MAX];
+    const char *folder = getenv("PATH");
+    struct stat status;
+
+    if (strchr(name, '/'))
+        return name;
+    for (folder = folder ? folder : "/usr/bin:/bin";; folder++) {
+        int length = (int)strcspn(folder, ":");
+
+        snprintf(path, sizeof path, "%.*s%s%s", length, folder, length ? "/" : "./", name);
+        if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0)
+            return path;
+        folder += length;
+        if (!*folder)
+            fail(NOT_FOUND, "%s is not on PATH; for a program in this folder write ./%s", name,
+                 name);
+    }
+}
+
+static bool is_static(int fd)
+{
+    ElfW(Ehdr) header;
+    ElfW(Phdr) segment;
+
+    if (read(fd, &header, sizeof header) != sizeof header ||
+        memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_phentsize != sizeof segment)
+        return false;
+    for (unsigned i = 0; i < header.e_phnum; i++) {
+        off_t offset = (off_t)(header.e_phoff + i * sizeof segment);
+
+        if (pread(fd, &segment, sizeof segment, offset) != sizeof segment ||
+            segment.p_type == PT_INTERP)
+            return false;
+    }
+    return true;
+}
+
+/* The loader would ignore the preload, and the run would look clean. */
+static void refuse_uncheckable(const char *path)
+{
+    struct stat status;
+    int fd = open(path, O_RDONLY | O_NONBLOCK);
+
+    if (fd < 0)
+        return;
+    if (is_static(fd))
+        fail(CANNOT_RUN, "%s is statically linked and cannot be checked; link it without -static",
+             path);
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+        (((status.st_mode & S_ISUID) && status.st_uid != getuid()) ||
+         ((status.st_mode & S_ISGID) && status.st_gid != getgid())))
+        fail(CANNOT_RUN, "%s is set-uid or set-gid and cannot be checked; run a plain copy", path);
+    close(fd);
+}
+
+int main(int argc, char **argv)
+{
+    char pid[16];
+
+    parse_options(argc, argv);
+    if (optind == argc)
+        fail(WRONG_CALL, "name a program to run; see verbcheck --help");
+
+    const char *program = find_program(argv[optind]);
+    refuse_uncheckable(program);
+    preload_library();
+    snprintf(pid, sizeof pid, "%d", (int)getpid());
+    set(ENV_LAUNCHED, pid);
+    execvp(program, argv + optind);
+    fail(errno == ENOENT ? NOT_FOUND : CANNOT_RUN, "cannot run %s: %s", program, strerror(errno));
+}

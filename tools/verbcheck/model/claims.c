@@ -1,0 +1,132 @@
+/* That no two outstanding requests land on the same bytes.
+ *
+ * Each span that the device will write has a claim in a tsearch(3) tree, and claims are disjoint.
+ * Programs post the same buffers over and over, often between a message and their reply to it.
+ * So a claim that is given up stays in the tree for a while, parked, where the next post of its
+ * buffer takes it over without a search. */
+#define _GNU_SOURCE
+#include <search.h>
+#include <stdlib.h>
+
+#include "../hooks/hooks.h"
+
+enum { PARKING_PLACES = 61 }; /* a prime, so that evenly spaced buffers spread over them all */
+
+struct claim {
+    uintptr_t start, end;
+    struct span *holder; /* NULL while it is parked */
+};
+
+static void *claims;
+static struct claim *parked[PARKING_PLACES];
+
+static struct claim bytes_of(const struct span *span)
+{
+    return (struct claim){(uintptr_t)span->host, (uintptr_t)span->host + span->sge.length, NULL};
+}
+
+/* Claims that overlap compare equal. */
+static int compare(const void *left, const void *right)
+{
+    const struct claim *a = left, *b = right;
+
+    return a->end <= b->start ? -1 : b->end <= a->start;
+}
+
+static struct claim **place_for(const struct claim *claim)
+{
+    return &parked[claim->start % PARKING_PLACES];
+}
+
+static void discard(struct claim *claim)
+{
+    if (claim->holder)
+        claim->holder->claim = NULL;
+    else
+        *place_for(claim) = NULL;
+    tdelete(claim, &claims, compare);
+    free(claim);
+}
+
+void overlap_unclaim(struct span *span)
+{
+    struct claim *claim = span->claim;
+
+    if (!claim)
+        return;
+    if (*place_for(claim))
+        discard(*place_for(claim));
+    *place_for(claim) = claim;
+    claim->holder = NULL;
+    span->claim = NULL;
+}
+
+static struct claim *take_over(const struct claim *wanted)
+{
+    struct claim *claim = *place_for(wanted);
+
+    if (!claim || claim->start != wanted->start || claim->end != wanted->end)
+        return NULL;
+    *place_for(claim) = NULL;
+    return claim;
+}
+
+/* NULL if the bytes are another outstanding request's. */
+static struct claim *insert(const struct span *span)
+{
+    struct claim *claim = allocate_unset(sizeof *claim), **found;
+
+    *claim = bytes_of(span);
+    while ((found = tsearch(claim, &claims, compare))) {
+        const struct span *other = (*found)->holder;
+
+        if (*found == claim)
+            return claim;
+        if (other && ledger_checkable(other->owner->queue)) {
+            report_warning(BUFFER_OVERLAP, &other->owner->origin,
+                           REQUEST_FORMAT " lands on " SPAN_FORMAT ", while " REQUEST_FORMAT
+                                          " is outstanding on " SPAN_FORMAT,
+                           REQUEST_ARGS(span->owner), SPAN_ARGS(span), REQUEST_ARGS(other->owner),
+                           SPAN_ARGS(other));
+            break;
+        }
+        discard(*found);
+    }
+    free(claim);
+    return NULL;
+}
+
+void overlap_claim(struct span *span)
+{
+    struct claim wanted = bytes_of(span);
+
+    span->claim = take_over(&wanted);
+    if (!span->claim)
+        span->claim = insert(span);
+    if (span->claim)
+        span->claim->holder = span;
+}
+
+bool overlap_possible(const struct request *request)
+{
+    for (int i = 0; i < request->span_count; i++) {
+        struct claim bytes = bytes_of(&request->spans[i]);
+
+        if (request->spans[i].host && tfind(&bytes, &claims, compare))
+            return true;
+    }
+    return false;
+}
+
+bool overlap_between(const struct request *one, const struct request *other)
+{
+    for (int i = 0; i < one->span_count; i++) {
+        for (int j = 0; j < other->span_count; j++) {
+            struct claim a = bytes_of(&one->spans[i]), b = bytes_of(&other->spans[j]);
+
+            if (one->spans[i].host && other->spans[j].host && compare(&a, &b) == 0)
+                return true;
+        }
+    }
+    return false;
+}

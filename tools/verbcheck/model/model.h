@@ -1,0 +1,201 @@
+/* The checker's record of each verbs object. The program keeps the real objects, so whatever has
+ * no record here still works; it is only not checked. */
+#ifndef VERBCHECK_MODEL_H
+#define VERBCHECK_MODEL_H
+
+#include "../base/call.h"
+#include "../peer/share.h"
+#include "../base/util.h"
+
+enum {
+    OP_RECV = -1 /* beside enum ibv_wr_opcode */
+};
+
+struct device {
+    struct ibv_context_ops real;
+    struct ibv_qp *(*create_qp_ex)(struct ibv_context *, struct ibv_qp_init_attr_ex *);
+    struct ibv_cq_ex *(*create_cq_ex)(struct ibv_context *, struct ibv_cq_init_attr_ex *);
+    struct ibv_srq *(*create_srq_ex)(struct ibv_context *, struct ibv_srq_init_attr_ex *);
+    uint32_t id;
+    bool iwarp; /* the kernel connects such QPs, out of the checker's sight */
+    struct map qps_by_number;
+    struct map regions_by_lkey;
+};
+
+struct region {
+    struct device *device;
+    struct ibv_pd *pd;
+    uint32_t lkey, access;
+    uint64_t iova, length;
+    char *host; /* where the CPU reads the first byte; NULL if it may not */
+    size_t fact;
+    size_t users; /* spans of outstanding requests */
+    struct origin origin;
+};
+
+/* One SGE of a request. */
+struct span {
+    struct ibv_sge sge;
+    struct region *region; /* NULL unless the bytes lie in a live region */
+    char *host;            /* NULL unless the CPU may read them too */
+    struct request *owner;
+    struct claim *claim; /* on bytes that the device will write; see overlap.c */
+};
+
+/* A work request, from its post until the program polls a completion that covers it. */
+struct request {
+    struct request *previous, *next;
+    struct queue *queue;
+    struct origin origin;
+    uint64_t id, wr_id, bytes, hash, remote_addr;
+    uint32_t rkey;
+    int opcode;
+    bool signaled, inlined, hashed, hash_due;
+    bool blamed;    /* a finding already explains why it will fail */
+    bool landed_on; /* a receive of its QP shares bytes with its source */
+    int span_count;
+    struct span spans[];
+};
+
+/* A send, receive or shared receive queue. */
+struct queue {
+    struct request *head, *tail;
+    uint32_t count, signaled, capacity, max_sge;
+    uint64_t retired;
+    uint64_t last_fence; /* the id of the latest request with IBV_SEND_FENCE */
+    struct device *device;
+    struct ibv_pd *pd;
+    struct qp *qp; /* NULL in an SRQ */
+    struct cq *cq; /* NULL in an SRQ */
+    bool untracked;
+    bool inexact; /* completions may have vanished, or may be left from before a reset */
+    char name[32];
+};
+
+struct srq {
+    struct queue queue;
+    uint32_t id, async_events;
+    struct origin origin;
+};
+
+struct cq {
+    struct ibv_cq *ibv;
+    struct device *device;
+    uint32_t id, owed_sends, owed_receives, events, async_events;
+    bool connected; /* one of its QPs has reached RTR */
+    bool has_srq;
+    struct origin origin;
+
+    /* wakeup.c */
+    bool armed, armed_twice, solicited_only, polled, unpolled_since_arming;
+    bool relied_on;        /* an arming or an event lets the program trust an empty poll */
+    uint64_t relied_since; /* the id of the last request posted before that */
+    const void *last_thread;
+    struct origin armed_at;
+
+    /* poll_ex.c */
+    bool extended;
+    unsigned open_batches;
+    struct ibv_cq_ex real_ex;
+    struct ibv_wc current;
+
+    /* strict.c */
+    struct ibv_wc *stash;
+    int stashed;
+    uint64_t delivered, feigned_at;
+    unsigned linger_pause, linger_backoff;
+};
+
+/* A list of send requests that the checker owns; see wr_list.c. */
+struct wr_list {
+    struct ibv_send_wr *head, *tail;
+};
+
+struct qp {
+    struct ibv_qp *ibv;
+    struct device *device;
+    struct queue sq, rq;
+    struct srq *srq;
+    uint32_t number, max_inline, async_events;
+    bool signal_all;
+    bool failed; /* in the error state, where the device touches no buffer */
+    bool ambiguity_reported;
+    enum ibv_qp_state state;
+    struct origin origin, modified_at, rtr_at, rts_at;
+
+    /* peer.c, remote.c and starve.c */
+    struct fact self;
+    size_t fact;
+    struct peer {
+        struct sheet *sheet; /* NULL while there is no view of the peer */
+        size_t slot;
+        unsigned searches, reloads;
+        bool wanted, depth_checked, remote_reported;
+        uint8_t rnr_retry;
+        uint64_t sends, receives; /* messages that use up a receive: posted, and received */
+        uint64_t retired_at_tick, cleared, suspect, suspect_beat;
+    } peer;
+
+    /* post_ex.c */
+    struct ibv_qp_ex *ex, real_ex;
+    struct wr_list batch;
+
+    /* strict.c */
+    struct wr_list held;
+    unsigned held_ticks;
+};
+
+/* A completion channel or an address handle. */
+struct handle_record {
+    struct ibv_context *context;
+    struct ibv_pd *pd;
+    int fd, epoll_fd;
+    struct origin origin;
+};
+
+/* Each is keyed by the address of the real object. */
+extern struct map devices, regions, cqs, srqs, qps, channels, address_handles;
+
+static inline void *record_of(const struct map *map, const void *object)
+{
+    return map_get(map, (uintptr_t)object);
+}
+
+static inline bool is_atomic(int opcode)
+{
+    return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+static inline bool is_fetch(int opcode)
+{
+    return opcode == IBV_WR_RDMA_READ || is_atomic(opcode);
+}
+
+static inline bool is_write(int opcode)
+{
+    return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+}
+
+static inline bool is_send(int opcode)
+{
+    return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM ||
+           opcode == IBV_WR_SEND_WITH_INV;
+}
+
+/* Whether the device reads the request's buffers after the post has returned. */
+static inline bool has_source(const struct request *request)
+{
+    return !request->inlined && (is_send(request->opcode) || is_write(request->opcode));
+}
+
+static inline bool needs_receive(int opcode)
+{
+    return is_send(opcode) || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+}
+
+static inline struct queue *receive_queue(struct qp *qp)
+{
+    return qp->srq ? &qp->srq->queue : &qp->rq;
+}
+
+#endif

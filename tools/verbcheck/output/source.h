@@ -1,0 +1,24 @@
+/* From return addresses to source lines. */
+#ifndef VERBCHECK_SOURCE_H
+#define VERBCHECK_SOURCE_H
+
+#include "../base/call.h"
+
+enum { MAX_PLACES = 6 };
+
+/* Innermost first, each as "file.c:12 (function)" or else "binary+0x1234". */
+struct places {
+    int count;
+    char place[MAX_PLACES][400];
+};
+
+/* Whether the address lies in an out-of-line copy of a function from verbs.h. */
+bool source_is_wrapper(void *return_address);
+
+/* A recorded call, and the functions that it was inlined into. */
+void source_of(const struct origin *origin, struct places *places);
+
+/* The call being checked, and its callers. */
+void source_of_current_call(struct places *places);
+
+#endif

@@ -1,0 +1,70 @@
+/* How checked processes see each other's QPs and regions.
+ *
+ * Each process keeps a sheet: an array of fixed-size facts, mirrored in one file of a shared
+ * folder. A fact is rewritten when it changes, never per post. Each carries a checksum, so a torn
+ * or foreign record reads as empty. */
+#ifndef VERBCHECK_SHARE_H
+#define VERBCHECK_SHARE_H
+
+#include "../base/util.h"
+
+enum fact_kind {
+    FACT_NONE,
+    FACT_PROCESS, /* always in slot 0 */
+    FACT_QP,
+    FACT_REGION
+};
+
+/* QPNs repeat between hosts. The LID counts only on a path with no global route. */
+struct endpoint {
+    uint8_t gid[16];
+    uint32_t qpn, lid;
+};
+
+struct fact {
+    uint64_t checksum;
+    uint32_t kind, device, pd, access;
+    union {
+        struct {
+            uint64_t boot, host, beat; /* beat counts the rounds of receive_bound updates */
+            uint32_t pid;
+        } process;
+        struct {
+            struct endpoint own, peer;
+            uint64_t receive_bound; /* no more messages than this can have found a receive */
+            uint32_t send_psn, receive_psn;
+            uint8_t global, mtu, max_rd_atomic, max_dest_rd_atomic;
+        } qp;
+        struct {
+            uint64_t iova, length;
+            uint32_t rkey;
+        } region;
+    };
+};
+
+struct sheet {
+    struct fact *facts;
+    size_t count;
+    struct map regions; /* device and rkey to fact */
+    unsigned users;     /* QPs whose peer is on this sheet */
+    bool alive;         /* its process is known to have been running during this one */
+    struct sheet *next;
+    char name[256];
+};
+
+/* This process's sheet. The others follow it on its list. */
+extern struct sheet own_sheet;
+
+/* Writes a fact to its slot, choosing one when *slot is 0. */
+void share_put(size_t *slot, const struct fact *fact);
+void share_drop(size_t *slot);
+void share_beat(void);
+
+void share_start(void); /* creates the file; until then the sheet is only in memory */
+void share_stop(bool remove_file);
+
+void share_scan(void);                  /* reads every other sheet */
+bool share_reload(struct sheet *sheet); /* false if it is gone; its last facts then stay */
+const struct fact *sheet_region(const struct sheet *sheet, uint32_t device, uint32_t rkey);
+
+#endif

@@ -1,0 +1,102 @@
+/* That a source stays as it was: a hash at the post, and one at the completion that covers it. */
+#define _GNU_SOURCE
+#include "../hooks/hooks.h"
+
+#define SOURCE_FORMAT "the source of " REQUEST_FORMAT " (%" PRIu64 " bytes, from 0x%" PRIx64 ")"
+#define SOURCE_ARGS(request) REQUEST_ARGS(request), (request)->bytes, (request)->spans[0].sge.addr
+
+enum {
+    NEARBY = 8 /* requests at the head of a queue that may share a buffer with the other queue */
+};
+
+static bool hash_source(const struct request *request, uint64_t *hash)
+{
+    *hash = 0;
+    for (int i = 0; i < request->span_count; i++) {
+        const struct span *span = &request->spans[i];
+
+        if (span->host && !is_mapped(span->host, span->sge.length))
+            return false;
+        if (span->host)
+            *hash = hash_bulk(*hash, span->host, span->sge.length);
+    }
+    return true;
+}
+
+static void take_first_hash(struct request *request)
+{
+    request->hash_due = false;
+    request->hashed = hash_source(request, &request->hash);
+    if (!request->hashed)
+        report_error(BAD_LOCAL_BUFFER, NULL, REQUEST_FORMAT " sends memory that has been unmapped",
+                     REQUEST_ARGS(request));
+}
+
+/* A fence holds its request, and so all behind it, until the earlier READs and atomics are done.
+ * Those may then fill in the source, and its bytes at the post say nothing. */
+static bool filled_before_fence(const struct request *request)
+{
+    const struct queue *queue = request->queue;
+
+    for (const struct request *each = queue->head; each && each->id < queue->last_fence;
+         each = each->next)
+        if (is_fetch(each->opcode) && overlap_between(each, request))
+            return true;
+    return false;
+}
+
+/* The caller cannot touch the source before its post returns. So the hash can wait until the
+ * device has the request, and need not delay the message. That does not hold if the device itself
+ * may write there: for an outstanding request, or for a later one of this chain. */
+void changed_posted(struct request *request, const struct ibv_send_wr *wr)
+{
+    if (wr->send_flags & IBV_SEND_FENCE)
+        request->queue->last_fence = request->id;
+    if (!has_source(request) || !rule_enabled(BUFFER_CHANGED) || filled_before_fence(request))
+        return;
+    if (wr->next || overlap_possible(request))
+        take_first_hash(request);
+    else
+        request->hash_due = true;
+}
+
+void changed_accepted(struct request *request)
+{
+    if (request->hash_due)
+        take_first_hash(request);
+}
+
+/* In a program that sends and receives in one buffer, it is the reply that changes the source.
+ * The two completions come in either order, so each of them looks for the other request. */
+static void find_shared_buffer(struct request *request, struct queue *opposite)
+{
+    struct request *other = opposite->head;
+
+    for (int i = 0; other && i < NEARBY; other = other->next, i++)
+        if (overlap_between(request, other))
+            request->landed_on = other->landed_on = true;
+}
+
+void changed_completed(struct qp *qp, struct request *request)
+{
+    uint64_t hash;
+
+    if (request->opcode == OP_RECV)
+        find_shared_buffer(request, &qp->sq);
+    if (!request->hashed)
+        return;
+
+    bool mapped = hash_source(request, &hash);
+    if (mapped && hash == request->hash)
+        return;
+    find_shared_buffer(request, receive_queue(qp));
+    if (mapped && request->landed_on)
+        report_warning(BUFFER_CHANGED, &request->origin,
+                       SOURCE_FORMAT " changed before its completion, and is a receive's buffer "
+                                     "too; that is safe only if the peer sends nothing but replies",
+                       SOURCE_ARGS(request));
+    else
+        report_error(BUFFER_CHANGED, &request->origin,
+                     SOURCE_FORMAT " %s between its post and the completion that covers it",
+                     SOURCE_ARGS(request), mapped ? "changed" : "was unmapped");
+}

@@ -1,0 +1,112 @@
+/* After a call has failed with a bare errno: finds the limit that it broke, if there is one. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "../hooks/hooks.h"
+
+static void compare(const char *what, uint64_t wanted, const char *name, uint64_t limit)
+{
+    if (wanted > limit)
+        report_error(LIMIT_EXCEEDED, NULL, "%s is %" PRIu64 ", but the device's %s is %" PRIu64,
+                     what, wanted, name, limit);
+}
+
+#define COMPARE(what, wanted, field) compare(what, wanted, #field, limits.field)
+
+void explain_cq_failure(struct ibv_context *context, long entries, long vector)
+{
+    struct ibv_device_attr limits;
+
+    if (REAL(ibv_query_device)(context, &limits) != 0)
+        return;
+    if (entries > 0)
+        COMPARE("cqe", entries, max_cqe);
+    COMPARE("the number of CQs", cqs.count + 1, max_cq);
+    if (vector < 0 || vector >= context->num_comp_vectors)
+        report_error(LIMIT_EXCEEDED, NULL, "comp_vector is %ld, but the device has 0 to %d", vector,
+                     context->num_comp_vectors - 1);
+}
+
+void explain_qp_failure(struct ibv_context *context, const struct ibv_qp_cap *cap, bool has_srq)
+{
+    struct ibv_device_attr limits;
+
+    if (REAL(ibv_query_device)(context, &limits) != 0)
+        return;
+    COMPARE("max_send_wr", cap->max_send_wr, max_qp_wr);
+    COMPARE("max_send_sge", cap->max_send_sge, max_sge);
+    COMPARE("the number of QPs", qps.count + 1, max_qp);
+    if (!has_srq) {
+        COMPARE("max_recv_wr", cap->max_recv_wr, max_qp_wr);
+        COMPARE("max_recv_sge", cap->max_recv_sge, max_sge);
+    }
+}
+
+void explain_srq_failure(struct ibv_context *context, const struct ibv_srq_attr *attr)
+{
+    struct ibv_device_attr limits;
+
+    if (REAL(ibv_query_device)(context, &limits) != 0 || limits.max_srq == 0)
+        return;
+    COMPARE("max_wr", attr->max_wr, max_srq_wr);
+    COMPARE("max_sge", attr->max_sge, max_srq_sge);
+}
+
+void explain_depth_failure(struct ibv_context *context, const struct ibv_qp_attr *attr, int mask)
+{
+    struct ibv_device_attr limits;
+
+    if (REAL(ibv_query_device)(context, &limits) != 0)
+        return;
+    if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
+        COMPARE("max_rd_atomic", attr->max_rd_atomic, max_qp_init_rd_atom);
+    if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
+        COMPARE("max_dest_rd_atomic", attr->max_dest_rd_atomic, max_qp_rd_atom);
+}
+
+/* The kernel charges whole pages, again for each region that covers them. */
+static uint64_t pinned_bytes(uint64_t address, uint64_t length)
+{
+    uint64_t page = getpagesize();
+
+    return (address % page + length + page - 1) / page * page;
+}
+
+static void explain_memlock(const void *address, size_t length)
+{
+    struct rlimit memlock;
+    uint64_t pinned = 0;
+
+    MAP_EACH (region, region, &regions)
+        if (region->host)
+            pinned += pinned_bytes((uintptr_t)region->host, region->length);
+    if (getrlimit(RLIMIT_MEMLOCK, &memlock) == 0 && memlock.rlim_cur != RLIM_INFINITY &&
+        pinned + pinned_bytes((uintptr_t)address, length) > memlock.rlim_cur)
+        report_error(LIMIT_EXCEEDED, NULL,
+                     "registering %zu bytes, with %" PRIu64 " pinned already, passes the memlock "
+                     "limit of %" PRIu64 " bytes",
+                     length, pinned, (uint64_t)memlock.rlim_cur);
+}
+
+void explain_region_failure(struct ibv_context *context, const void *address, size_t length,
+                            unsigned access, int error)
+{
+    struct ibv_device_attr limits;
+
+    if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
+        !(access & IBV_ACCESS_LOCAL_WRITE))
+        report_error(BAD_LOCAL_BUFFER, NULL,
+                     "access 0x%x lets the peer write, which needs IBV_ACCESS_LOCAL_WRITE too",
+                     access);
+    else if (error == EFAULT)
+        report_error(BAD_LOCAL_BUFFER, NULL, "the %zu bytes at %p are not all mapped%s", length,
+                     address, access & IBV_ACCESS_LOCAL_WRITE ? " and writable" : "");
+    else if (error == ENOMEM || error == EPERM)
+        explain_memlock(address, length);
+    if (!(access & IBV_ACCESS_ON_DEMAND) && REAL(ibv_query_device)(context, &limits) == 0) {
+        COMPARE("the length", length, max_mr_size);
+        COMPARE("the number of regions", regions.count + 1, max_mr);
+    }
+}

@@ -1,0 +1,127 @@
+/* SENDs that find no receive.
+ *
+ * With few RNR retries the completion says so. With endless retries nothing does, and the proof
+ * is a count: message number N cannot arrive while the peer has had fewer than N receives. Within
+ * a process the two counts are compared at the post. Across processes each side publishes its
+ * count at every tick and then beats; a count that is read two beats after a send queue stopped
+ * moving was taken after that send was posted. No clocks are compared. */
+#define _GNU_SOURCE
+#include "../hooks/hooks.h"
+
+/* For a QP on an SRQ this counts receives that other QPs may yet take, so it errs high. */
+static uint64_t receive_bound(struct qp *qp)
+{
+    const struct queue *queue = receive_queue(qp);
+
+    return qp->failed || queue->untracked ? UINT64_MAX : qp->peer.receives + queue->count;
+}
+
+void publish_receive_bounds(void)
+{
+    bool any = false;
+
+    MAP_EACH (qp, qp, &qps) {
+        if (qp->fact && qp->self.qp.receive_bound != receive_bound(qp)) {
+            qp->self.qp.receive_bound = receive_bound(qp);
+            share_put(&qp->fact, &qp->self);
+        }
+        any |= qp->fact != 0;
+    }
+    if (any)
+        share_beat();
+}
+
+static struct qp *local_peer(const struct qp *qp)
+{
+    const struct fact *peer = qp->peer.sheet == &own_sheet ? peer_fact(qp) : NULL;
+
+    if (!peer)
+        return NULL;
+    MAP_EACH (device, device, &devices)
+        if (device->id == peer->device)
+            return map_get(&device->qps_by_number, peer->qp.own.qpn);
+    return NULL;
+}
+
+static void report_starved(const struct qp *qp, struct request *request, uint64_t number,
+                           uint64_t bound)
+{
+    report_error(RECV_STARVED, current_call.verb ? NULL : &request->origin,
+                 REQUEST_FORMAT " is message %" PRIu64 " from QP %u, but its peer, QP %u, has had "
+                                "only %" PRIu64 " receive%s%s",
+                 REQUEST_ARGS(request), number, qp->number, qp->self.qp.peer.qpn, bound,
+                 bound == 1 ? "" : "s",
+                 qp->peer.rnr_retry == 7 ? "; rnr_retry 7 hides this by waiting for ever" : "");
+    request->blamed = true;
+}
+
+void starve_posted(struct qp *qp, struct request *request)
+{
+    if (qp->ibv->qp_type != IBV_QPT_RC || !needs_receive(request->opcode))
+        return;
+
+    struct qp *peer = local_peer(qp);
+    if (peer && qp->peer.sends > receive_bound(peer))
+        report_starved(qp, request, qp->peer.sends, receive_bound(peer));
+}
+
+/* Reports the oldest outstanding message beyond the bound. */
+static void report_first_beyond(struct qp *qp, uint64_t bound)
+{
+    uint64_t number = qp->peer.sends, first_number = 0;
+    struct request *first = NULL;
+
+    for (struct request *request = qp->sq.tail; request && number > bound;
+         request = request->previous) {
+        if (needs_receive(request->opcode)) {
+            first = request;
+            first_number = number--;
+        }
+    }
+    if (first && !first->blamed)
+        report_starved(qp, first, first_number, bound);
+}
+
+static void watch_stalled(struct qp *qp)
+{
+    struct peer *state = &qp->peer;
+
+    if (state->sends <= state->cleared || state->sheet == &own_sheet || !peer_fact(qp) ||
+        !share_reload(state->sheet) || !peer_fact(qp))
+        return;
+
+    uint64_t beat = state->sheet->facts[0].process.beat, bound = peer_fact(qp)->qp.receive_bound;
+    if (!state->suspect) {
+        state->suspect = state->sends;
+        state->suspect_beat = beat;
+    } else if (beat >= state->suspect_beat + 2) {
+        if (bound < state->suspect)
+            report_first_beyond(qp, bound);
+        state->cleared = state->suspect;
+        state->suspect = 0;
+    }
+}
+
+void starve_tick(void)
+{
+    publish_receive_bounds();
+    MAP_EACH (qp, qp, &qps) {
+        bool stalled = qp->sq.count && qp->sq.retired == qp->peer.retired_at_tick;
+
+        qp->peer.retired_at_tick = qp->sq.retired;
+        if (!stalled || !ledger_checkable(&qp->sq) || qp->ibv->qp_type != IBV_QPT_RC) {
+            qp->peer.suspect = 0;
+            continue;
+        }
+        peer_search(qp); /* the peer may have connected after the first send */
+        watch_stalled(qp);
+    }
+}
+
+void explain_rnr_failure(const struct qp *qp, const struct request *request)
+{
+    report_error(RECV_STARVED, &request->origin,
+                 REQUEST_FORMAT " from QP %u found no receive at its peer, QP %u, and failed "
+                                "after %u RNR retries",
+                 REQUEST_ARGS(request), qp->number, qp->self.qp.peer.qpn, qp->peer.rnr_retry);
+}

@@ -1,0 +1,207 @@
+/* --strict: makes the device use the freedoms that the specification gives it. Nothing here does
+ * what a conforming device may not, so a correct program cannot tell. */
+#define _GNU_SOURCE
+#include <string.h>
+
+#include "../hooks/hooks.h"
+
+enum {
+    HOLD_TICKS = 3, /* so a send is held for 20 to 30 ms at most */
+    STASH_SIZE = 64,
+    LINGER_NAPS = 100,
+    LINGER_NAP_US = 200,
+    POISON = 0xa5
+};
+
+enum choice { FEIGN_EMPTY, RECEIVES_FIRST };
+
+static unsigned holding; /* at least the number of QPs that hold sends */
+
+/* Depends on how many completions the CQ has given, not on how often it was polled. */
+static bool coin(const struct cq *cq, enum choice choice)
+{
+    uint64_t inputs[] = {cq->id, cq->delivered, choice, 0};
+
+    return hash_bytes(settings.seed, inputs, sizeof inputs) >> 20 & 1;
+}
+
+bool strict_refuses(const struct request *request)
+{
+    const struct queue *queue = request->queue;
+
+    return settings.strict && ledger_checkable(queue) && queue->count > queue->capacity;
+}
+
+/* A held send has been reported as accepted, so only what the device is sure to take is held. */
+bool strict_can_hold(const struct qp *qp, const struct ibv_send_wr *wr)
+{
+    enum ibv_qp_type type = qp->ibv->qp_type;
+    bool immediate = wr->opcode == IBV_WR_SEND_WITH_IMM || wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+    uint64_t bytes = 0;
+
+    if (qp->state != IBV_QPS_RTS || qp->failed || (immediate && qp->device->iwarp) ||
+        wr->num_sge < 0 || (uint32_t)wr->num_sge > qp->sq.max_sge)
+        return false;
+    for (int i = 0; i < wr->num_sge; i++)
+        bytes += wr->sg_list[i].length;
+    if ((wr->send_flags & IBV_SEND_INLINE) && bytes > qp->max_inline)
+        return false;
+    if (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM)
+        return type != IBV_QPT_UD || wr->wr.ud.ah;
+    if (wr->opcode == IBV_WR_RDMA_READ)
+        return type == IBV_QPT_RC && !(wr->send_flags & IBV_SEND_INLINE);
+    return is_write(wr->opcode) && type != IBV_QPT_UD;
+}
+
+void strict_hold(struct qp *qp, const struct ibv_send_wr *wr)
+{
+    if (!qp->held.head) {
+        qp->held_ticks = 0;
+        holding++;
+    }
+    wr_list_add(&qp->held, wr);
+}
+
+void strict_release(struct qp *qp)
+{
+    struct ibv_send_wr *bad;
+
+    if (!qp->held.head)
+        return;
+    if (qp->device->real.post_send(qp->ibv, qp->held.head, &bad) != 0 && !qp->failed)
+        ledger_give_up(&qp->sq, "the device refused a send that --strict had delayed");
+    wr_list_clear(&qp->held);
+}
+
+void strict_release_all(void)
+{
+    if (!holding)
+        return;
+    MAP_EACH (qp, qp, &qps)
+        strict_release(qp);
+    holding = 0;
+}
+
+/* For a program that waits in some way that the checker does not see. */
+void strict_tick(void)
+{
+    if (!holding)
+        return;
+    MAP_EACH (qp, qp, &qps)
+        if (qp->held.head && ++qp->held_ticks >= HOLD_TICKS)
+            strict_release(qp);
+}
+
+/* A completion may always be late, unless an event has announced it or is relied on to. */
+bool strict_feigns_empty(struct cq *cq)
+{
+    if (!settings.strict || cq->relied_on || cq->feigned_at == cq->delivered ||
+        !coin(cq, FEIGN_EMPTY))
+        return false;
+    cq->feigned_at = cq->delivered;
+    return true;
+}
+
+static int fill_stash(struct cq *cq)
+{
+    int count =
+        cq->device->real.poll_cq(cq->ibv, STASH_SIZE - cq->stashed, cq->stash + cq->stashed);
+
+    if (count > 0)
+        cq->stashed += count;
+    return count;
+}
+
+static bool is_receive(const struct ibv_wc *wc)
+{
+    return wc->opcode & IBV_WC_RECV;
+}
+
+static bool has_only_sends(const struct cq *cq)
+{
+    for (int i = 0; i < cq->stashed; i++)
+        if (cq->stash[i].status != IBV_WC_SUCCESS || is_receive(&cq->stash[i]))
+            return false;
+    return cq->stashed > 0 && cq->stashed < STASH_SIZE;
+}
+
+/* Waits a little for a receive to overtake the sends. The wait is inside the poll, so no event
+ * can be lost over it. Each wait in vain makes the next much rarer. */
+static void linger(struct cq *cq)
+{
+    if (!has_only_sends(cq) || !(cq->owed_receives || cq->has_srq))
+        return;
+    if (cq->linger_pause) {
+        cq->linger_pause--;
+        return;
+    }
+    for (int i = 0; i < LINGER_NAPS; i++) {
+        nap_unlocked(LINGER_NAP_US);
+        if (cq->stashed == STASH_SIZE || fill_stash(cq) < 0 || !has_only_sends(cq))
+            return;
+    }
+    cq->linger_pause = cq->linger_backoff;
+    cq->linger_backoff = 4 * cq->linger_backoff + 1;
+}
+
+/* Each queue stays in order. A failed completion has no opcode, so nothing moves past one. */
+static void bring_forward(struct cq *cq, bool receives)
+{
+    for (int i = 0, front = 0; i < cq->stashed && cq->stash[i].status == IBV_WC_SUCCESS; i++) {
+        struct ibv_wc wc = cq->stash[i];
+
+        if (is_receive(&wc) == receives) {
+            memmove(&cq->stash[front + 1], &cq->stash[front], (i - front) * sizeof wc);
+            cq->stash[front++] = wc;
+        }
+    }
+}
+
+int strict_poll(struct cq *cq, int wanted, struct ibv_wc *wc)
+{
+    strict_release_all();
+    if (cq->extended)
+        return cq->device->real.poll_cq(cq->ibv, wanted, wc);
+    if (!cq->stash)
+        cq->stash = allocate(STASH_SIZE * sizeof *cq->stash);
+    if (cq->stashed == 0) {
+        int count = fill_stash(cq);
+        bool receives_first = coin(cq, RECEIVES_FIRST);
+
+        if (count <= 0)
+            return count;
+        if (receives_first)
+            linger(cq);
+        bring_forward(cq, receives_first);
+    }
+
+    int count = cq->stashed < wanted ? cq->stashed : wanted;
+    memcpy(wc, cq->stash, count * sizeof *wc);
+    cq->stashed -= count;
+    memmove(cq->stash, cq->stash + count, cq->stashed * sizeof *wc);
+
+    /* A short count must still mean that the CQ is empty. */
+    int more = count < wanted ? cq->device->real.poll_cq(cq->ibv, wanted - count, wc + count) : 0;
+    return more > 0 ? count + more : count;
+}
+
+/* The opcode becomes one of the other queue's, as a stale one may be. */
+void strict_poison_failed(struct ibv_wc *wc, bool receive)
+{
+    if (!settings.strict || wc->status == IBV_WC_SUCCESS)
+        return;
+
+    struct ibv_wc defined = *wc;
+    memset(wc, POISON, sizeof *wc);
+    wc->wr_id = defined.wr_id;
+    wc->status = defined.status;
+    wc->qp_num = defined.qp_num;
+    wc->vendor_err = defined.vendor_err;
+    wc->opcode = receive ? IBV_WC_SEND : IBV_WC_RECV;
+}
+
+void strict_poison_unfilled(struct ibv_wc *wc, int count)
+{
+    if (settings.strict)
+        memset(wc, POISON, count * sizeof *wc);
+}
