@@ -1,6 +1,6 @@
 # Included by the top Makefile, which sets BUILD, SHOW, the compiler and its flags.
 
-VERBCHECK_LAUNCHER := $(addprefix tools/verbcheck/,launcher/main.c rules/rules.c base/settings.c)
+VERBCHECK_LAUNCHER := $(wildcard tools/verbcheck/launcher/*.c) tools/verbcheck/base/settings.c
 VERBCHECK_LIBRARY := $(filter-out tools/verbcheck/launcher/%,$(wildcard tools/verbcheck/*/*.c))
 VERBCHECK_CASES := $(wildcard tests/verbcheck/cases/*.c)
 VERBCHECK_HEADERS := $(wildcard tools/verbcheck/*/*.h)
@@ -20,7 +20,7 @@ $(BUILD)/obj/verbcheck/%.o: tools/verbcheck/%.c $(VERBCHECK_HEADERS) $(BUILD)/se
 
 $(BUILD)/bin/verbcheck: $(VERBCHECK_LAUNCHER:tools/%.c=$(BUILD)/obj/%.o)
 	@mkdir -p $(@D)
-	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -o $@ $^
+	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -o $@ $^ -ldl
 
 # Not linked with libibverbs: a process that uses no verbs should not have to load it.
 $(BUILD)/lib/verbslab/libverbcheck.so: $(VERBCHECK_LIBRARY:tools/%.c=$(BUILD)/obj/%.o)

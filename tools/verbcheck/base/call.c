@@ -1,17 +1,14 @@
 #define _GNU_SOURCE
 #include "call.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <time.h>
 
-/* No wrapper in verbs.h has a larger frame, and every stack has this much above a hook. */
-#define WRAPPER_FRAME_BYTES 256
-
-struct origin current_call;
+static struct call {
+    struct origin origin;
+    void *frame; /* NULL once the callers have been looked for */
+} current;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local struct {
@@ -20,22 +17,6 @@ static _Thread_local struct {
     int *errno_address; /* `errno` is a call into libc, and a spinning program pays for each */
     int cancel_state;
 } thread __attribute__((tls_model("initial-exec")));
-
-/* Without optimisation ibv_post_send and its kin are real functions, and the line that matters
- * is one frame further up. Unwinding at each post would be slow, but unoptimised code keeps a
- * frame pointer. The result is used only once debug information shows that this is the case. */
-__attribute__((no_sanitize("address"))) static void *return_address_above(void *frame)
-{
-#if defined(__x86_64__) || defined(__aarch64__)
-    void **above = *(void ***)frame;
-    uintptr_t distance = (uintptr_t)above - (uintptr_t)frame;
-
-    if (distance > 0 && distance < WRAPPER_FRAME_BYTES && distance % sizeof(void *) == 0)
-        return above[1];
-#endif
-    (void)frame;
-    return NULL;
-}
 
 /* A thread cancelled in the middle of a report would take the lock with it. */
 static inline void take_lock(void)
@@ -49,16 +30,24 @@ static inline void take_lock(void)
     }
 }
 
-void enter_unprompted(void)
-{
-    take_lock();
-    current_call = (struct origin){0};
-}
-
 void enter(const char *verb, void *pc, void *frame)
 {
     take_lock();
-    current_call = (struct origin){verb, pc, return_address_above(frame)};
+    current = (struct call){{verb, pc, NULL}, frame};
+}
+
+void enter_unprompted(void)
+{
+    enter(NULL, NULL, NULL);
+}
+
+/* Most polls never need their callers. */
+struct origin this_call(void)
+{
+    if (current.frame)
+        current.origin.callers = find_callers(current.origin.pc, current.frame);
+    current.frame = NULL;
+    return current.origin;
 }
 
 void leave(void)
@@ -83,39 +72,17 @@ bool inside_checker(void)
 
 void nap_unlocked(long microseconds)
 {
-    struct origin call = current_call;
+    struct call call = current;
 
     if (thread.depth == 1)
         pthread_mutex_unlock(&lock);
     nanosleep(&(struct timespec){.tv_nsec = microseconds * 1000}, NULL);
     if (thread.depth == 1)
         pthread_mutex_lock(&lock);
-    current_call = call;
+    current = call;
 }
 
 const void *this_thread(void)
 {
     return &thread;
-}
-
-static void *required(void *address, const char *name)
-{
-    if (!address) {
-        fprintf(stderr, "verbcheck: cannot find %s; is rdma-core 32 or later installed?\n", name);
-        abort();
-    }
-    return address;
-}
-
-/* RTLD_NEXT would miss a libibverbs that a plug-in brought in with RTLD_LOCAL. */
-void *find_verb(const char *name)
-{
-    void *library = required(dlopen("libibverbs.so.1", RTLD_LAZY), "libibverbs.so.1");
-
-    return required(dlsym(library, name), name);
-}
-
-void *find_next(const char *name)
-{
-    return required(dlsym(RTLD_NEXT, name), name);
 }

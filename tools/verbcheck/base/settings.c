@@ -7,8 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../rules/rules.h"
-
 struct settings settings;
 
 static uint64_t number_from(const char *variable, uint64_t fallback)
@@ -28,16 +26,13 @@ static const char *text_from(const char *variable)
 
 void settings_load(void)
 {
-    const char *disabled = getenv(ENV_DISABLE);
-
     settings.strict = number_from(ENV_STRICT, 0);
     settings.seed = number_from(ENV_SEED, 1);
     settings.error_exitcode = (int)number_from(ENV_EXITCODE, 0);
     settings.launched = (pid_t)number_from(ENV_LAUNCHED, 0);
     settings.trace = text_from(ENV_TRACE);
     settings.share = text_from(ENV_SHARE);
-    if (disabled)
-        rules_parse(disabled, &settings.disabled);
+    settings.disabled = text_from(ENV_DISABLE);
 }
 
 const char *host_name(void)

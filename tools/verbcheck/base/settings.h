@@ -18,8 +18,8 @@
 struct settings {
     bool strict;
     uint64_t seed;
-    int error_exitcode; /* 0 leaves the program's status alone */
-    uint32_t disabled;  /* a bit for each enum rule */
+    int error_exitcode;   /* 0 leaves the program's status alone */
+    const char *disabled; /* names of rules, between commas */
     const char *trace;
     const char *share;
     pid_t launched; /* the process that the launcher became */

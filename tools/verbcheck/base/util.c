@@ -177,3 +177,15 @@ void *map_next(const struct map *map, size_t *cursor)
     }
     return NULL;
 }
+
+bool list_has(const char *list, const char *name)
+{
+    size_t length = strlen(name);
+
+    for (; list; list = strchr(list, ',')) {
+        list += *list == ',';
+        if (strcspn(list, ",") == length && strncmp(list, name, length) == 0)
+            return true;
+    }
+    return false;
+}

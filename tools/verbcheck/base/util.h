@@ -24,6 +24,17 @@ uint64_t hash_bytes(uint64_t seed, const void *data, size_t size);
 uint64_t hash_bulk(uint64_t hash, const void *data, size_t size);
 
 bool write_all(int fd, const char *data, size_t size);
+bool list_has(const char *list, const char *name); /* the list has commas, and may be NULL */
+
+/* Tables that the linker gathers from all files, in no particular order. */
+#define IN_TABLE(table) __attribute__((used, section("verbcheck_" #table)))
+#define DECLARE_TABLE(type, table)                                                                 \
+    __attribute__((visibility("hidden"))) extern __typeof__(type)                                  \
+        const __start_verbcheck_##table[],                                                         \
+        __stop_verbcheck_##table[]
+#define TABLE_EACH(item, table)                                                                    \
+    for (__typeof__ (&*__start_verbcheck_##table)(item) = __start_verbcheck_##table;               \
+         (item) < __stop_verbcheck_##table; (item)++)
 
 /* Verbs carries addresses as integers. */
 static inline void *to_pointer(uint64_t address)

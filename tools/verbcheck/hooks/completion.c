@@ -2,10 +2,6 @@
 #define _GNU_SOURCE
 #include "hooks.h"
 
-enum {
-    TWIN_SEARCH = 256 /* requests looked at in each queue, so that a long flush stays linear */
-};
-
 /* A send queue completes in order. Unsignaled requests are skipped, unless they fail. */
 static struct request *match_send(const struct queue *queue, const struct ibv_wc *wc)
 {
@@ -52,84 +48,6 @@ static struct request *match_successful(struct qp *qp, const struct ibv_wc *wc)
     return request;
 }
 
-/* Signaled requests of one kind can still be told apart by their order. */
-static const struct request *twin_in(const struct queue *queue, const struct request *request)
-{
-    const struct request *other = queue->head;
-
-    for (int i = 0; other && i < TWIN_SEARCH; other = other->next, i++)
-        if (other != request && other->wr_id == request->wr_id &&
-            (other->opcode != request->opcode || !other->signaled || !request->signaled))
-            return other;
-    return NULL;
-}
-
-static void check_ambiguity(struct qp *qp, const struct cq *cq, const struct request *request)
-{
-    const struct request *twin = qp->sq.cq == cq ? twin_in(&qp->sq, request) : NULL;
-
-    if (!twin && qp->rq.cq == cq)
-        twin = twin_in(receive_queue(qp), request);
-    if (!twin)
-        return;
-    qp->ambiguity_reported = true;
-    report_warning(
-        WR_ID_AMBIGUOUS, &request->origin,
-        "a failed completion on QP %u has wr_id %" PRIu64 ", which fits %s %s and "
-        "also %s %s; unsignaled requests complete too when they fail, and with no opcode",
-        qp->number, request->wr_id, request->signaled ? "a" : "an unsignaled",
-        opcode_name(request->opcode), twin->signaled ? "a" : "an unsignaled",
-        opcode_name(twin->opcode));
-}
-
-/* With shared wr_ids the match may have fallen on an earlier request that cannot fail this way. */
-static struct request *culprit(struct request *match, bool (*can_fail)(int opcode))
-{
-    for (struct request *request = match; request; request = request->next) {
-        if (request->wr_id == match->wr_id && can_fail(request->opcode))
-            return request->blamed ? NULL : request;
-        if (request->signaled)
-            break;
-    }
-    return NULL;
-}
-
-static bool is_one_sided(int opcode)
-{
-    return is_fetch(opcode) || is_write(opcode);
-}
-
-static void explain_failure(struct qp *qp, struct request *request, enum ibv_wc_status status)
-{
-    switch (status) {
-    case IBV_WC_RNR_RETRY_EXC_ERR:
-        request = culprit(request, needs_receive);
-        if (request)
-            explain_rnr_failure(qp, request);
-        break;
-    case IBV_WC_REM_ACCESS_ERR:
-        request = culprit(request, is_one_sided);
-        if (request)
-            explain_remote_failure(qp, request);
-        break;
-    case IBV_WC_LOC_PROT_ERR:
-    case IBV_WC_LOC_LEN_ERR:
-    case IBV_WC_LOC_QP_OP_ERR:
-        if (!request->blamed)
-            explain_local_failure(request, status);
-        break;
-    case IBV_WC_WR_FLUSH_ERR:
-        if (!qp->failed && !request->blamed && request->opcode != OP_RECV)
-            explain_first_flush(request);
-        break;
-    case IBV_WC_RETRY_EXC_ERR:
-        peer_search(qp);
-        break;
-    default:
-        break;
-    }
-}
-
 /* Returns how many earlier requests went with it. */
 static unsigned retire(struct qp *qp, struct request *request, bool succeeded)
 {
@@ -142,7 +60,7 @@ static unsigned retire(struct qp *qp, struct request *request, bool succeeded)
 
         next = each->next;
         if (succeeded)
-            changed_completed(qp, each);
+            NOTIFY(completed, qp, each);
         ledger_remove(each);
         queue->retired++;
         if (last)
@@ -161,14 +79,11 @@ bool completion_polled(struct cq *cq, const struct ibv_wc *wc)
     if (qp)
         request = succeeded ? match_successful(qp, wc) : match_failed(qp, cq, wc);
     if (request) {
-        if (!succeeded) {
-            explain_failure(qp, request, wc->status);
-            if (!qp->ambiguity_reported)
-                check_ambiguity(qp, cq, request);
-        } else if (request->queue->retired == 0 && qp->peer.wanted) {
-            peer_search(qp); /* the peer may have connected after the first send */
-        }
-        wakeup_completed(cq, request);
+        if (!succeeded)
+            explain_completion(qp, cq, request, wc->status);
+        else if (request->queue->retired == 0 && qp->peer.wanted)
+            check_peer(qp); /* the peer may have connected after the first send */
+        cq_completed(cq, request);
         copy = *request;
         covered = retire(qp, request, succeeded);
     }

@@ -18,7 +18,7 @@ static struct cq *cq_add(struct ibv_cq *ibv)
     cq->ibv = ibv;
     cq->device = device;
     cq->id = ++last_id;
-    cq->origin = current_call;
+    cq->origin = this_call();
     cq->last_thread = this_thread();
     cq->feigned_at = UINT64_MAX;
     map_put(&cqs, (uintptr_t)ibv, cq);
@@ -102,7 +102,7 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 
         ENTER("ibv_create_comp_channel");
         *record = (struct handle_record){
-            .context = context, .fd = channel->fd, .epoll_fd = -1, .origin = current_call};
+            .context = context, .fd = channel->fd, .epoll_fd = -1, .origin = this_call()};
         map_put(&channels, (uintptr_t)channel, record);
         leave();
     }
@@ -122,6 +122,20 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
         free(map_get(&channels, key));
         map_remove(&channels, key);
     }
+    leave();
+    return result;
+}
+
+int hook_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
+{
+    ENTER("ibv_req_notify_cq");
+    const struct device *device = record_of(&devices, ibv->context);
+    struct cq *cq = record_of(&cqs, ibv);
+    int result = device->real.req_notify_cq(ibv, solicited_only);
+
+    keep_errno();
+    if (cq && result == 0)
+        cq_armed(cq, solicited_only);
     leave();
     return result;
 }

@@ -5,8 +5,6 @@
 
 #include "hooks.h"
 
-struct map devices, regions, cqs, srqs, qps, channels, address_handles;
-
 static void hook_context(struct ibv_context *context)
 {
     static uint32_t last_id;
@@ -125,10 +123,7 @@ static void async_event_taken(const struct ibv_async_event *event)
     if (!cq)
         return;
     cq->async_events++;
-    if (cq->owed_sends + cq->owed_receives > (uint32_t)cq->ibv->cqe)
-        report_error(CQ_OVERRUN, &cq->origin,
-                     "the device reports an error on a CQ that holds %d completions and is owed %u",
-                     cq->ibv->cqe, cq->owed_sends + cq->owed_receives);
+    explain_cq_error(cq);
 }
 
 EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)

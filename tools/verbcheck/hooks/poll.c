@@ -6,7 +6,7 @@ static int poll_plainly(struct cq *cq, int wanted, struct ibv_wc *wc)
 {
     int count = cq->device->real.poll_cq(cq->ibv, wanted, wc);
 
-    wakeup_polled(cq, count < wanted);
+    cq_polled(cq, count < wanted);
     for (int i = 0; i < count; i++)
         completion_polled(cq, &wc[i]);
     return count;
@@ -17,7 +17,7 @@ static int poll_strictly(struct cq *cq, int wanted, struct ibv_wc *wc)
     bool feigned = strict_feigns_empty(cq);
     int count = feigned ? 0 : strict_poll(cq, wanted, wc);
 
-    wakeup_polled(cq, !feigned && count < wanted);
+    cq_polled(cq, !feigned && count < wanted);
     for (int i = 0; i < count; i++)
         strict_poison_failed(&wc[i], completion_polled(cq, &wc[i]));
     if (count >= 0)

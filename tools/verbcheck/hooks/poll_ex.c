@@ -29,7 +29,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
     struct cq *cq = cq_of(ex);
 
     if (strict_feigns_empty(cq)) {
-        wakeup_polled(cq, false);
+        cq_polled(cq, false);
         leave();
         return ENOENT;
     }
@@ -39,7 +39,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 
     int result = cq->real_ex.start_poll(ex, attr);
     ENTER("ibv_start_poll");
-    wakeup_polled(cq, result == ENOENT);
+    cq_polled(cq, result == ENOENT);
     if (result == 0)
         current_polled(cq, ex);
     else
@@ -54,7 +54,7 @@ static int next_poll(struct ibv_cq_ex *ex)
     struct cq *cq = cq_of(ex);
     int result = cq->real_ex.next_poll(ex);
 
-    wakeup_polled(cq, result == ENOENT);
+    cq_polled(cq, result == ENOENT);
     if (result == 0)
         current_polled(cq, ex);
     leave();

@@ -7,14 +7,6 @@
 
 #include "hooks.h"
 
-static void check_state(struct qp *qp, const struct request *request, enum ibv_qp_state needed)
-{
-    if (qp->state < needed && !qp->device->iwarp && qp_refresh_state(qp) < needed)
-        report_error(WRONG_STATE, &qp->modified_at,
-                     REQUEST_FORMAT " needs QP %u in %s, but it is in %s", REQUEST_ARGS(request),
-                     qp->number, state_name(needed), state_name(qp->state));
-}
-
 static void describe_send(struct request *request, const struct qp *qp,
                           const struct ibv_send_wr *wr)
 {
@@ -34,9 +26,10 @@ static struct request *new_send(struct qp *qp, const struct ibv_send_wr *wr)
 {
     bool has_data = is_send(wr->opcode) || is_write(wr->opcode) || is_fetch(wr->opcode);
     bool gathered = (wr->send_flags & IBV_SEND_INLINE) && !is_fetch(wr->opcode);
-    struct request *request = request_new(&qp->sq, wr->opcode, wr->wr_id, wr->sg_list,
-                                          has_data && !gathered ? wr->num_sge : 0);
+    int count = has_data && !gathered ? wr->num_sge : 0;
+    struct request *request = request_new(&qp->sq, wr->opcode, wr->wr_id, wr->sg_list, count);
 
+    check_sge_count(&qp->sq, count);
     for (int i = 0; has_data && gathered && i < wr->num_sge; i++)
         request->bytes += wr->sg_list[i].length;
     if (!has_data)
@@ -47,29 +40,21 @@ static struct request *new_send(struct qp *qp, const struct ibv_send_wr *wr)
 
 struct request *admit_send(struct qp *qp, const struct ibv_send_wr *wr)
 {
-    struct request *request = new_send(qp, wr);
+    if (qp->state < IBV_QPS_RTS)
+        qp_refresh_state(qp);
 
-    check_state(qp, request, IBV_QPS_RTS);
+    struct request *request = new_send(qp, wr);
     ledger_add(request);
     qp->peer.sends += needs_receive(request->opcode);
     if (!ledger_checkable(&qp->sq))
         return request;
-    check_room(request);
-    if (request->inlined && request->bytes > qp->max_inline)
-        report_error(LIMIT_EXCEEDED, &qp->origin,
-                     REQUEST_FORMAT " has %" PRIu64 " inline bytes, but QP %u's max_inline_data "
-                                    "is %u",
-                     REQUEST_ARGS(request), request->bytes, qp->number, qp->max_inline);
-    buffers_posted(request);
-    changed_posted(request, wr);
-    if (qp->state < IBV_QPS_RTS && !qp->device->iwarp)
-        return request;
-    if (!qp->peer.wanted && qp->ibv->qp_type != IBV_QPT_UD) {
+    spans_attach(request);
+    if (!qp->peer.wanted && qp->ibv->qp_type != IBV_QPT_UD &&
+        (qp->state >= IBV_QPS_RTS || qp->device->iwarp)) {
         qp->peer.wanted = true;
-        peer_search(qp);
+        check_peer(qp);
     }
-    check_remote_access(qp, request);
-    starve_posted(qp, request);
+    NOTIFY(send_posted, qp, request, wr);
     return request;
 }
 
@@ -77,12 +62,13 @@ static struct request *admit_receive(struct queue *queue, const struct ibv_recv_
 {
     struct request *request = request_new(queue, OP_RECV, wr->wr_id, wr->sg_list, wr->num_sge);
 
-    if (queue->qp)
-        check_state(queue->qp, request, IBV_QPS_INIT);
+    check_sge_count(queue, wr->num_sge);
+    if (queue->qp && queue->qp->state < IBV_QPS_INIT)
+        qp_refresh_state(queue->qp);
     ledger_add(request);
     if (ledger_checkable(queue)) {
-        check_room(request);
-        buffers_posted(request);
+        spans_attach(request);
+        NOTIFY(receive_posted, request);
     }
     return request;
 }
@@ -215,9 +201,8 @@ static int finish_receives(struct request *first, struct ibv_recv_wr *wr, struct
     keep_errno();
     if (first) {
         COUNT_ACCEPTED(accepted, wr, result ? (bad && *bad ? *bad : wr) : NULL);
-        if (result == ENOMEM && !first->queue->qp && first->queue->inexact)
-            report_error(RQ_OVERFLOW, NULL, "%s holds %u receives, and is full", first->queue->name,
-                         first->queue->capacity);
+        if (result == ENOMEM && may_overcount(first->queue))
+            explain_full_srq(first->queue);
         settle_posts(first, accepted, result, time);
     }
     leave();
@@ -230,10 +215,8 @@ int hook_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_w
     const struct device *device = record_of(&devices, ibv->context);
     struct qp *qp = record_of(&qps, ibv);
 
-    if (qp && qp->srq)
-        report_error(WRONG_STATE, &qp->origin,
-                     "QP %u takes its receives from an SRQ; post them with ibv_post_srq_recv",
-                     qp->number);
+    if (qp)
+        check_has_own_receives(qp);
 
     struct request *first = admit_receives(qp && !qp->srq ? &qp->rq : NULL, wr);
     uint64_t time = trace_time();

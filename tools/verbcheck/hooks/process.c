@@ -26,7 +26,8 @@ static void *watch(void *unused)
         strict_tick();
         if (waited >= TICK_US) {
             waited = 0;
-            starve_tick();
+            publish_receive_bounds();
+            NOTIFY(tick, );
             trace_flush();
         }
     }
@@ -74,6 +75,7 @@ __attribute__((constructor)) static void load(void)
         return;
     loaded = true;
     settings_load();
+    report_disable(settings.disabled);
     pthread_atfork(enter_unprompted, leave, after_fork_in_child);
 }
 

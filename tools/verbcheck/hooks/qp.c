@@ -45,7 +45,7 @@ static struct qp *qp_add(struct ibv_qp *ibv, const struct ibv_qp_cap *granted, b
     qp->srq = record_of(&srqs, ibv->srq);
     qp->signal_all = signal_all;
     qp->max_inline = granted->max_inline_data;
-    qp->origin = qp->modified_at = current_call;
+    qp->origin = qp->modified_at = this_call();
     queue_init(&qp->sq, qp, "send", ibv->send_cq);
     qp->sq.capacity = granted->max_send_wr;
     qp->sq.max_sge = granted->max_send_sge;

@@ -9,21 +9,6 @@
 
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
-/* The latest keys to be given up, so that a late use can point at the deregistration. */
-static struct {
-    uint32_t device, lkey;
-    struct origin origin;
-} departed[64];
-static size_t departures;
-
-const struct origin *region_deregistered_at(const struct device *device, uint32_t lkey)
-{
-    for (size_t i = 0; i < LENGTH(departed); i++)
-        if (departed[i].device == device->id && departed[i].lkey == lkey)
-            return &departed[i].origin;
-    return NULL;
-}
-
 /* A GPU's memory can be registered, and faults when the CPU reads it. */
 static bool cpu_can_read(void *address)
 {
@@ -48,7 +33,7 @@ static void region_add(struct ibv_mr *mr, void *host, uint64_t iova, uint64_t le
                               .access = access,
                               .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
                               .length = length,
-                              .origin = current_call};
+                              .origin = this_call()};
     if (host && !(access & IBV_ACCESS_ON_DEMAND) && cpu_can_read(host))
         region->host = host;
     else if (length)
@@ -63,21 +48,11 @@ static void region_add(struct ibv_mr *mr, void *host, uint64_t iova, uint64_t le
                                                 .region = {region->iova, length, mr->rkey}});
 }
 
-static void detach_from_queue(struct queue *queue, const struct region *region)
-{
-    for (struct request *request = queue->head; request; request = request->next)
-        buffers_deregistered(request, region);
-}
-
 void region_forget(struct region *region)
 {
-    size_t i = departures++ % LENGTH(departed);
-
-    departed[i].device = region->device->id;
-    departed[i].lkey = region->lkey;
-    departed[i].origin = current_call;
+    key_departed(region);
     if (region->users)
-        ledger_each_queue(detach_from_queue, region);
+        ledger_each_queue(spans_detach, region);
     share_drop(&region->fact);
     map_remove(&region->device->regions_by_lkey, region->lkey);
     free(region);

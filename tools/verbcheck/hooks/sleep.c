@@ -1,7 +1,8 @@
-/* poll, select and epoll: the other ways to sleep on a completion channel. */
+/* The ways to sleep on a completion channel: ibv_get_cq_event, poll, select and epoll. */
 #define _GNU_SOURCE
 #undef _FORTIFY_SOURCE /* it would define poll inline */
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
@@ -44,6 +45,29 @@ static void before_sleep(const struct wait *wait)
             leave();                                                                               \
         }                                                                                          \
     } while (0)
+
+EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ibv,
+                            void **cq_context)
+{
+    ENTER("ibv_get_cq_event");
+    const struct handle_record *record = record_of(&channels, channel);
+
+    if (record && !(fcntl(channel->fd, F_GETFL) & O_NONBLOCK))
+        check_sleep(record);
+    strict_release_all();
+    leave();
+
+    int result = REAL(ibv_get_cq_event)(channel, ibv, cq_context);
+    if (result != 0)
+        return result;
+
+    ENTER("ibv_get_cq_event");
+    struct cq *cq = record_of(&cqs, *ibv);
+    if (cq)
+        cq_event_taken(cq);
+    leave();
+    return 0;
+}
 
 static bool waits(const struct timespec *timeout)
 {

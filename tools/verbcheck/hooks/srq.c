@@ -15,7 +15,7 @@ static void srq_add(struct ibv_srq *ibv, const struct ibv_srq_attr *granted)
 
     struct srq *srq = allocate(sizeof *srq);
     srq->id = ++last_id;
-    srq->origin = current_call;
+    srq->origin = this_call();
     srq->queue = (struct queue){
         .capacity = granted->max_wr, .max_sge = granted->max_sge, .device = device, .pd = ibv->pd};
     snprintf(srq->queue.name, sizeof srq->queue.name, "SRQ %u", srq->id);

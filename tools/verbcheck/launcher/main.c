@@ -2,6 +2,7 @@
  * libverbcheck.so preloaded. The pid, signals and terminal are therefore the program's own. */
 #define _GNU_SOURCE
 #include <ctype.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
@@ -15,8 +16,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../rules/rules.h"
 #include "../base/settings.h"
+#include "../output/report.h"
 
 enum { WRONG_CALL = 2, CANNOT_RUN = 126, NOT_FOUND = 127 };
 
@@ -76,15 +77,58 @@ static void set_number(const char *variable, const char *option, const char *tex
     set(variable, text);
 }
 
-static void disable_rules(const char *list)
+static const char *find_library(void)
 {
-    uint32_t mask = 0;
-    const char *unknown = rules_parse(list, &mask);
+    static char library[PATH_MAX + 64];
+    char self[PATH_MAX];
 
-    if (unknown)
-        fail(WRONG_CALL, "there is no rule '%.*s'; --list-rules shows the names",
-             (int)strcspn(unknown, ","), unknown);
+    if (!realpath("/proc/self/exe", self))
+        fail(CANNOT_RUN, "cannot find my own path: %s; is /proc mounted?", strerror(errno));
+    snprintf(library, sizeof library, "%s/lib/verbslab/libverbcheck.so", dirname(dirname(self)));
+    if (access(library, R_OK) != 0)
+        fail(CANNOT_RUN, "cannot read %s: %s; run make or make install again", library,
+             strerror(errno));
+    return library;
+}
+
+/* Each rule is defined beside its checks, in the library. NULL beyond the last. */
+static const struct rule *rule_at(int index)
+{
+    void *library = dlopen(find_library(), RTLD_LAZY);
+    const struct rule *(*find)(int) = library ? dlsym(library, "verbcheck_rule") : NULL;
+
+    if (!find)
+        fail(CANNOT_RUN, "%s; run make or make install again", dlerror());
+    return find(index);
+}
+
+static void list_rules(void)
+{
+    for (const char *last = "";;) {
+        const struct rule *next = NULL, *rule;
+
+        for (int i = 0; (rule = rule_at(i)); i++)
+            if (strcmp(rule->name, last) > 0 && (!next || strcmp(rule->name, next->name) < 0))
+                next = rule;
+        if (!next)
+            return;
+        printf("%-18s %s\n", next->name, next->catches);
+        last = next->name;
+    }
+}
+
+static void disable_rules(char *list)
+{
     prepend(ENV_DISABLE, list, ',');
+    while (list) {
+        const char *name = strsep(&list, ",");
+        const struct rule *rule;
+
+        for (int i = 0; (rule = rule_at(i)) && strcmp(rule->name, name) != 0;)
+            i++;
+        if (!rule)
+            fail(WRONG_CALL, "there is no rule '%s'; --list-rules shows the names", name);
+    }
 }
 
 /* The name is made absolute, since the program may change folder before it opens a device. */
@@ -150,8 +194,7 @@ static void parse_options(int argc, char **argv)
             set_trace(optarg);
             break;
         case 'l':
-            for (int rule = 0; rule < RULE_COUNT; rule++)
-                printf("%-18s %s\n", rules[rule].name, rules[rule].catches);
+            list_rules();
             exit(0);
         case 'h':
             fputs(usage, stdout);
@@ -166,14 +209,8 @@ static void parse_options(int argc, char **argv)
 
 static void preload_library(void)
 {
-    char self[PATH_MAX], library[PATH_MAX + 64];
-
-    if (!realpath("/proc/self/exe", self))
-        fail(CANNOT_RUN, "cannot find my own path: %s; is /proc mounted?", strerror(errno));
-    snprintf(library, sizeof library, "%s/lib/verbslab/libverbcheck.so", dirname(dirname(self)));
-    if (access(library, R_OK) != 0)
-        fail(CANNOT_RUN, "cannot read %s: %s; run make or make install again", library,
-             strerror(errno));
+    const char *library = find_library();
+    char by_descriptor[64];
 
     /* LD_PRELOAD splits at spaces and colons and has no escapes, so such a path goes by way of a
      * descriptor that the program inherits. */
@@ -182,7 +219,8 @@ static void preload_library(void)
 
         if (fd < 0)
             fail(CANNOT_RUN, "cannot open %s: %s", library, strerror(errno));
-        snprintf(library, sizeof library, "/proc/%d/fd/%d", (int)getpid(), fd);
+        snprintf(by_descriptor, sizeof by_descriptor, "/proc/%d/fd/%d", (int)getpid(), fd);
+        library = by_descriptor;
     }
     prepend("LD_PRELOAD", library, ':');
     /* Otherwise a program built with AddressSanitizer refuses to start behind a preload. */

@@ -1,4 +1,4 @@
-/* That no two outstanding requests land on the same bytes.
+/* The bytes on which outstanding requests land.
  *
  * Each span that the device will write has a claim in a tsearch(3) tree, and claims are disjoint.
  * Programs post the same buffers over and over, often between a message and their reply to it.
@@ -8,7 +8,7 @@
 #include <search.h>
 #include <stdlib.h>
 
-#include "../hooks/hooks.h"
+#include "model.h"
 
 enum { PARKING_PLACES = 61 }; /* a prime, so that evenly spaced buffers spread over them all */
 
@@ -48,7 +48,7 @@ static void discard(struct claim *claim)
     free(claim);
 }
 
-void overlap_unclaim(struct span *span)
+void unclaim(struct span *span)
 {
     struct claim *claim = span->claim;
 
@@ -82,21 +82,15 @@ static struct claim *insert(const struct span *span)
 
         if (*found == claim)
             return claim;
-        if (other && ledger_checkable(other->owner->queue)) {
-            report_warning(BUFFER_OVERLAP, &other->owner->origin,
-                           REQUEST_FORMAT " lands on " SPAN_FORMAT ", while " REQUEST_FORMAT
-                                          " is outstanding on " SPAN_FORMAT,
-                           REQUEST_ARGS(span->owner), SPAN_ARGS(span), REQUEST_ARGS(other->owner),
-                           SPAN_ARGS(other));
+        if (other && ledger_checkable(other->owner->queue) && !may_overcount(other->owner->queue))
             break;
-        }
         discard(*found);
     }
     free(claim);
     return NULL;
 }
 
-void overlap_claim(struct span *span)
+void claim(struct span *span)
 {
     struct claim wanted = bytes_of(span);
 
@@ -105,6 +99,13 @@ void overlap_claim(struct span *span)
         span->claim = insert(span);
     if (span->claim)
         span->claim->holder = span;
+}
+
+const struct span *claim_holder(const struct span *span)
+{
+    struct claim bytes = bytes_of(span), **found = tfind(&bytes, &claims, compare);
+
+    return found ? (*found)->holder : NULL;
 }
 
 bool overlap_possible(const struct request *request)

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../hooks/hooks.h"
+#include "model.h"
 
 enum { START_BRK_FIELD = 47 }; /* of /proc/self/stat, as proc(5) counts */
 

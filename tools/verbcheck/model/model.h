@@ -3,9 +3,14 @@
 #ifndef VERBCHECK_MODEL_H
 #define VERBCHECK_MODEL_H
 
+#include <inttypes.h>
+
 #include "../base/call.h"
-#include "../peer/share.h"
+#include "../base/note.h"
+#include "../base/real.h"
+#include "../base/settings.h"
 #include "../base/util.h"
+#include "fact.h"
 
 enum {
     OP_RECV = -1 /* beside enum ibv_wr_opcode */
@@ -33,13 +38,17 @@ struct region {
     struct origin origin;
 };
 
+/* Why a buffer has no region. */
+enum span_fault { SPAN_SOUND, SPAN_UNKNOWN_KEY, SPAN_OUTSIDE, SPAN_OTHER_PD, SPAN_READ_ONLY };
+
 /* One SGE of a request. */
 struct span {
     struct ibv_sge sge;
     struct region *region; /* NULL unless the bytes lie in a live region */
     char *host;            /* NULL unless the CPU may read them too */
     struct request *owner;
-    struct claim *claim; /* on bytes that the device will write; see overlap.c */
+    struct claim *claim; /* on bytes that the device will write; see claims.c */
+    enum span_fault fault;
 };
 
 /* A work request, from its post until the program polls a completion that covers it. */
@@ -86,7 +95,7 @@ struct cq {
     bool has_srq;
     struct origin origin;
 
-    /* wakeup.c */
+    /* arming.c */
     bool armed, armed_twice, solicited_only, polled, unpolled_since_arming;
     bool relied_on;        /* an arming or an event lets the program trust an empty poll */
     uint64_t relied_since; /* the id of the last request posted before that */
@@ -188,6 +197,11 @@ static inline bool has_source(const struct request *request)
     return !request->inlined && (is_send(request->opcode) || is_write(request->opcode));
 }
 
+static inline bool lands_locally(const struct request *request)
+{
+    return request->opcode == OP_RECV || is_fetch(request->opcode);
+}
+
 static inline bool needs_receive(int opcode)
 {
     return is_send(opcode) || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
@@ -197,5 +211,63 @@ static inline struct queue *receive_queue(struct qp *qp)
 {
     return qp->srq ? &qp->srq->queue : &qp->rq;
 }
+
+/* objects.c */
+enum ibv_qp_state qp_device_state(const struct qp *qp); /* asks the device, if it can be asked */
+bool query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *port);
+/* All zeros when the entry is empty or the index is beyond the table. */
+union ibv_gid source_gid(struct ibv_context *context, const struct ibv_ah_attr *address);
+
+/* ledger.c: the outstanding requests of each queue. */
+extern uint64_t last_request_id;
+struct request *request_new(struct queue *queue, int opcode, uint64_t wr_id,
+                            const struct ibv_sge *sges, int count);
+void ledger_add(struct request *request);
+void ledger_remove(struct request *request);
+void ledger_clear(struct queue *queue);
+void ledger_trim(struct queue *queue);
+void ledger_give_up(struct queue *queue, const char *reason);
+void ledger_each_queue(void (*visit)(struct queue *, const struct region *), const struct region *);
+
+/* In the error state requests are flushed unread, and their completions may be ambiguous. */
+static inline bool ledger_checkable(const struct queue *queue)
+{
+    return !queue->untracked && !(queue->qp && queue->qp->failed);
+}
+
+/* A QP that is reset or destroyed may take receives of its SRQ with it, and nothing says which. */
+static inline bool may_overcount(const struct queue *queue)
+{
+    return !queue->qp && queue->inexact;
+}
+
+/* spans.c: which region each buffer of a request lies in. */
+void spans_attach(struct request *request);
+void spans_release(struct request *request);
+void spans_detach(struct queue *queue, const struct region *region);
+void key_departed(const struct region *region);
+const struct origin *key_departed_at(const struct device *device, uint32_t lkey);
+
+/* claims.c: the bytes on which outstanding requests land. */
+void claim(struct span *span);
+void unclaim(struct span *span);
+const struct span *claim_holder(const struct span *span); /* of a span that got no claim */
+bool overlap_possible(const struct request *request);     /* one lands on it, or did lately */
+bool overlap_between(const struct request *one, const struct request *other);
+
+/* mapped.c: whether memory is still there. */
+bool is_mapped(char *bytes, size_t size);
+
+/* wr_list.c: copies of send requests. */
+struct ibv_send_wr *wr_list_add(struct wr_list *list, const struct ibv_send_wr *wr);
+void wr_set_data(struct ibv_send_wr *copy, const struct ibv_sge *sges, size_t count);
+void wr_list_clear(struct wr_list *list);
+
+/* arming.c: whether a CQ will raise an event. */
+bool cq_expects_completions(const struct cq *cq);
+void cq_armed(struct cq *cq, bool solicited_only);
+void cq_polled(struct cq *cq, bool emptied);
+void cq_completed(struct cq *cq, const struct request *request);
+void cq_event_taken(struct cq *cq);
 
 #endif

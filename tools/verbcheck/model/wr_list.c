@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../hooks/hooks.h"
+#include "model.h"
 
 void wr_set_data(struct ibv_send_wr *copy, const struct ibv_sge *sges, size_t count)
 {

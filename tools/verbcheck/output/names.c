@@ -1,6 +1,8 @@
 #define _GNU_SOURCE
 #include "names.h"
 
+#include <stdio.h>
+
 #include "../model/model.h"
 
 static const char *pick(const char *const *names, size_t count, int index)
@@ -61,11 +63,20 @@ const char *qp_type_name(int type)
     return pick(names, LENGTH(names), type);
 }
 
-struct gid_text gid_name(const uint8_t gid[16])
+struct short_text gid_name(const uint8_t gid[16])
 {
-    struct gid_text text = {""};
+    struct short_text text = {""};
 
     inet_ntop(AF_INET6, gid, text.chars, sizeof text.chars);
+    return text;
+}
+
+struct short_text wr_id_name(uint64_t wr_id)
+{
+    struct short_text text;
+    bool pointer = wr_id > UINT32_MAX || is_mapped(to_pointer(wr_id), 1);
+
+    snprintf(text.chars, sizeof text.chars, pointer ? "0x%" PRIx64 : "%" PRIu64, wr_id);
     return text;
 }
 

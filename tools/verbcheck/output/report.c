@@ -5,23 +5,29 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../base/settings.h"
 #include "source.h"
 #include "trace.h"
-
-enum { PLACES_PER_RULE = 5 };
 
 enum severity { WARNING, ERROR };
 
 static const char *const severity_names[] = {"warning", "error"};
 
-static struct tally {
-    uint64_t count;
-    int shown;
-    struct origin shown_at[PLACES_PER_RULE];
-} tallies[2][RULE_COUNT];
+DECLARE_TABLE(struct rule *, rules);
 
-static struct map notes_given;
+/* For the launcher. NULL beyond the last rule. */
+EXPORT const struct rule *verbcheck_rule(int index)
+{
+    TABLE_EACH (rule, rules)
+        if (index-- == 0)
+            return *rule;
+    return NULL;
+}
+
+void report_disable(const char *names)
+{
+    TABLE_EACH (rule, rules)
+        (*rule)->disabled = list_has(names, (*rule)->name);
+}
 
 /* One write, so that the findings of two processes do not interleave. */
 static void print(const struct text *text)
@@ -29,109 +35,88 @@ static void print(const struct text *text)
     write_all(STDERR_FILENO, text->chars, text->length);
 }
 
-/* The outer address tells places apart only above a wrapper. Elsewhere it may be garbage. */
-static bool is_new_place(struct tally *tally, const struct origin *origin)
+/* Above an unoptimised wrapper from verbs.h, it is the caller that tells two places apart. Only
+ * such a place keeps its callers. */
+static bool is_new_place(struct tally *tally, struct origin origin)
 {
     if (tally->shown == PLACES_PER_RULE)
         return false;
     for (int i = 0; i < tally->shown; i++) {
         const struct origin *shown = &tally->shown_at[i];
 
-        if (shown->pc == origin->pc && (!shown->outer || shown->outer == origin->outer))
+        if (shown->pc == origin.pc &&
+            (!shown->callers || !origin.callers || shown->callers->pc[1] == origin.callers->pc[1]))
             return false;
     }
-    tally->shown_at[tally->shown++] = (struct origin){
-        .pc = origin->pc, .outer = source_is_wrapper(origin->pc) ? origin->outer : NULL};
+    if (!source_is_wrapper(origin.pc))
+        origin.callers = NULL;
+    tally->shown_at[tally->shown++] = origin;
     return true;
 }
 
-static void add_call(struct text *text, const char *label, const char *verb,
-                     const struct places *places)
+static void add_call(struct text *text, const char *label, const struct origin *origin,
+                     struct places *places)
 {
-    text_add(text, "  %-8s %s at %s\n", label, verb, places->place[0]);
+    if (!origin || !origin->verb)
+        return;
+    source_of(origin, places);
+    text_add(text, "  %-8s %s at %s\n", label, origin->verb, places->place[0]);
     for (int i = 1; i < places->count; i++)
         text_add(text, "             from %s\n", places->place[i]);
 }
 
-PRINTF(4, 0)
-static void report(enum severity severity, enum rule rule, const struct origin *earlier,
-                   const char *format, va_list args)
+PRINTF(5, 0)
+static void report(enum severity severity, struct rule *rule, const struct origin *earlier,
+                   const char *fix, const char *format, va_list args)
 {
-    struct tally *tally = &tallies[severity][rule];
+    struct tally *tally = &rule->tallies[severity];
+    struct origin call = this_call();
 
-    if (!rule_enabled(rule))
+    if (rule->disabled)
         return;
     tally->count++;
-    if (!is_new_place(tally, current_call.verb || !earlier ? &current_call : earlier))
+    if (!is_new_place(tally, call.verb || !earlier ? call : *earlier))
         return;
 
     struct text message = {0}, text = {0};
     struct places now = {0}, before = {0};
 
     text_vadd(&message, format, args);
-    text_add(&text, "verbcheck: %s: %s: %s\n", severity_names[severity], rules[rule].name,
-             message.chars);
-    if (current_call.verb) {
-        source_of_current_call(&now);
-        add_call(&text, "call:", current_call.verb, &now);
-    }
-    if (earlier && earlier->verb) {
-        source_of(earlier, &before);
-        add_call(&text, "earlier:", earlier->verb, &before);
-    }
-    text_add(&text, "  fix:     %s\n  lesson:  %s/README.md\n", rules[rule].fix,
-             rules[rule].lesson);
+    text_add(&text, "verbcheck: %s: %s: %s\n", severity_names[severity], rule->name, message.chars);
+    add_call(&text, "call:", &call, &now);
+    add_call(&text, "earlier:", earlier, &before);
+    text_add(&text, "  fix:     %s\n  lesson:  %s/README.md\n", fix, rule->lesson);
     print(&text);
-    trace_finding(severity_names[severity], rules[rule].name, message.chars,
+    trace_finding(severity_names[severity], rule->name, message.chars,
                   now.count ? now.place[0] : NULL, before.count ? before.place[0] : NULL);
 }
 
-void report_error(enum rule rule, const struct origin *earlier, const char *format, ...)
+void report_error(struct rule *rule, const struct origin *earlier, const char *fix,
+                  const char *format, ...)
 {
     va_list args;
 
     va_start(args, format);
-    report(ERROR, rule, earlier, format, args);
+    report(ERROR, rule, earlier, fix, format, args);
     va_end(args);
 }
 
-void report_warning(enum rule rule, const struct origin *earlier, const char *format, ...)
+void report_warning(struct rule *rule, const struct origin *earlier, const char *fix,
+                    const char *format, ...)
 {
     va_list args;
 
     va_start(args, format);
-    report(WARNING, rule, earlier, format, args);
+    report(WARNING, rule, earlier, fix, format, args);
     va_end(args);
-}
-
-void note_once(const char *format, ...)
-{
-    va_list args;
-
-    if (map_get(&notes_given, (uintptr_t)format))
-        return;
-    map_put(&notes_given, (uintptr_t)format, &notes_given);
-
-    struct text text = {0};
-    text_add(&text, "verbcheck: note: ");
-    va_start(args, format);
-    text_vadd(&text, format, args);
-    va_end(args);
-    text_add(&text, "\n");
-    print(&text);
-}
-
-bool rule_enabled(enum rule rule)
-{
-    return !(settings.disabled & 1U << rule);
 }
 
 static uint64_t total(enum severity severity)
 {
     uint64_t sum = 0;
 
-    for (int rule = 0; rule < RULE_COUNT; rule++)
-        sum += tallies[severity][rule].count;
+    TABLE_EACH (rule, rules)
+        sum += (*rule)->tallies[severity].count;
     return sum;
 }
 
@@ -155,12 +140,13 @@ void report_summary(unsigned unseen_peers)
     if (settings.strict)
         text_add(&text, " (--strict --seed %" PRIu64 ")", settings.seed);
     text_add(&text, "\n");
-    for (int rule = 0; rule < RULE_COUNT; rule++) {
-        uint64_t count = tallies[ERROR][rule].count + tallies[WARNING][rule].count;
+    TABLE_EACH (rule, rules) {
+        const struct tally *tallies = (*rule)->tallies;
+        uint64_t count = tallies[ERROR].count + tallies[WARNING].count;
 
         if (count)
-            text_add(&text, "  %s: %" PRIu64 " (%d shown)\n", rules[rule].name, count,
-                     tallies[ERROR][rule].shown + tallies[WARNING][rule].shown);
+            text_add(&text, "  %s: %" PRIu64 " (%d shown)\n", (*rule)->name, count,
+                     tallies[ERROR].shown + tallies[WARNING].shown);
     }
     if (unseen_peers)
         text_add(&text,
@@ -172,5 +158,6 @@ void report_summary(unsigned unseen_peers)
 
 void report_reset(void)
 {
-    memset(tallies, 0, sizeof tallies);
+    TABLE_EACH (rule, rules)
+        memset((*rule)->tallies, 0, sizeof((*rule)->tallies));
 }

@@ -5,108 +5,13 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <execinfo.h>
 #include <fcntl.h>
 #include <link.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "../base/util.h"
-
-/* The little of libdw's ABI that is needed, so that building takes no libdw headers. Its
- * Dwarf_Die and Dwarf_Attribute are at most four words, and opaque here. */
-struct handle {
-    void *words[4];
-};
-
-enum {
-    TAG_INLINED_SUBROUTINE = 0x1d,
-    TAG_SUBPROGRAM = 0x2e,
-    TAG_NAMESPACE = 0x39,
-    AT_CALL_FILE = 0x58,
-    AT_CALL_LINE = 0x59,
-    MAX_SCOPES = 32,
-    MAX_FRAMES = 32
-};
-
-static struct {
-    void *(*begin)(int fd, int command);
-    int (*end)(void *dwarf);
-    int (*nextcu)(void *dwarf, uint64_t offset, uint64_t *next, size_t *header_size, void *, void *,
-                  void *);
-    void *(*offdie)(void *dwarf, uint64_t offset, struct handle *die);
-    int (*haspc)(struct handle *die, uint64_t pc);
-    int (*child)(struct handle *die, struct handle *child);
-    int (*siblingof)(struct handle *die, struct handle *sibling);
-    int (*tag)(struct handle *die);
-    const char *(*diename)(struct handle *die);
-    void *(*attr)(struct handle *die, unsigned name, struct handle *attribute);
-    int (*formudata)(void *attribute, uint64_t *value);
-    void *(*getsrc_die)(struct handle *unit, uint64_t pc);
-    int (*lineno)(void *line, int *number);
-    const char *(*linesrc)(void *line, void *, void *);
-    int (*getsrcfiles)(struct handle *unit, void **files, size_t *count);
-    const char *(*filesrc)(void *files, size_t index, void *, void *);
-} dw;
-
-static bool load_libdw(void)
-{
-    static bool tried, loaded;
-
-    if (tried)
-        return loaded;
-    tried = true;
-
-    void *library = dlopen("libdw.so.1", RTLD_LAZY);
-#define LOAD(name) (dw.name = (__typeof__(dw.name))dlsym(library, "dwarf_" #name))
-    loaded = library && LOAD(begin) && LOAD(end) && LOAD(nextcu) && LOAD(offdie) && LOAD(haspc) &&
-             LOAD(child) && LOAD(siblingof) && LOAD(tag) && LOAD(diename) && LOAD(attr) &&
-             LOAD(formudata) && LOAD(getsrc_die) && LOAD(lineno) && LOAD(linesrc) &&
-             LOAD(getsrcfiles) && LOAD(filesrc);
-    return loaded;
-}
-
-/* Walks the units, because clang emits no address index. */
-static bool find_unit(void *dwarf, uint64_t pc, struct handle *unit)
-{
-    uint64_t offset = 0, next;
-    size_t header_size;
-
-    for (; dw.nextcu(dwarf, offset, &next, &header_size, NULL, NULL, NULL) == 0; offset = next)
-        if (dw.offdie(dwarf, offset + header_size, unit) && dw.haspc(unit, pc) == 1)
-            return true;
-    return false;
-}
-
-/* Collects the functions around pc, outermost first, and returns how many there now are. */
-static int find_functions(struct handle *parent, uint64_t pc, struct handle *functions, int count)
-{
-    struct handle die;
-
-    for (int end = dw.child(parent, &die); !end && count < MAX_SCOPES;
-         end = dw.siblingof(&die, &die)) {
-        int tag = dw.tag(&die);
-
-        if (tag == TAG_NAMESPACE) {
-            count = find_functions(&die, pc, functions, count);
-        } else if (dw.haspc(&die, pc) == 1) {
-            if (tag == TAG_SUBPROGRAM || tag == TAG_INLINED_SUBROUTINE)
-                functions[count++] = die;
-            return find_functions(&die, pc, functions, count);
-        }
-    }
-    return count;
-}
-
-static uint64_t number_of(struct handle *die, unsigned name)
-{
-    struct handle attribute;
-    uint64_t value = 0;
-
-    dw.formudata(dw.attr(die, name, &attribute), &value);
-    return value;
-}
+#include "../base/note.h"
 
 PRINTF(2, 3) static void add_place(struct places *places, const char *format, ...)
 {
@@ -118,16 +23,93 @@ PRINTF(2, 3) static void add_place(struct places *places, const char *format, ..
     va_end(args);
 }
 
+#if __has_include(<elfutils/libdw.h>)
+#include <dwarf.h>
+#include <elfutils/libdw.h>
+
+enum { MAX_SCOPES = 32 };
+
+#define LIBDW(X)                                                                                   \
+    X(begin)                                                                                       \
+    X(end)                                                                                         \
+    X(nextcu) X(offdie) X(haspc) X(child) X(siblingof) X(tag) X(diename) X(attr) X(formudata)      \
+        X(getsrc_die) X(lineno) X(linesrc) X(getsrcfiles) X(filesrc)
+#define DECLARE(name) __typeof__(dwarf_##name) *(name);
+#define LOAD(name)                                                                                 \
+    loaded &= (dw.name = (__typeof__(dw.name))dlsym(library, "dwarf_" #name)) != NULL;
+
+static struct {
+    LIBDW(DECLARE)
+} dw;
+
+static bool load_libdw(void)
+{
+    static bool tried, loaded;
+
+    if (tried)
+        return loaded;
+    tried = true;
+
+    void *library = dlopen("libdw.so.1", RTLD_LAZY);
+    loaded = library != NULL;
+    if (library) {
+        LIBDW(LOAD)
+    }
+    return loaded;
+}
+
+/* Walks the units, because clang emits no address index. */
+static bool find_unit(Dwarf *dwarf, uint64_t pc, Dwarf_Die *unit)
+{
+    uint64_t offset = 0, next;
+    size_t header_size;
+
+    for (; dw.nextcu(dwarf, offset, &next, &header_size, NULL, NULL, NULL) == 0; offset = next)
+        if (dw.offdie(dwarf, offset + header_size, unit) && dw.haspc(unit, pc) == 1)
+            return true;
+    return false;
+}
+
+/* Collects the functions around pc, outermost first, and returns how many there now are. */
+static int find_functions(Dwarf_Die *parent, uint64_t pc, Dwarf_Die *functions, int count)
+{
+    Dwarf_Die die;
+
+    for (int end = dw.child(parent, &die); !end && count < MAX_SCOPES;
+         end = dw.siblingof(&die, &die)) {
+        int tag = dw.tag(&die);
+
+        if (tag == DW_TAG_namespace) {
+            count = find_functions(&die, pc, functions, count);
+        } else if (dw.haspc(&die, pc) == 1) {
+            if (tag == DW_TAG_subprogram || tag == DW_TAG_inlined_subroutine)
+                functions[count++] = die;
+            return find_functions(&die, pc, functions, count);
+        }
+    }
+    return count;
+}
+
+static uint64_t number_of(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    uint64_t value = 0;
+
+    dw.formudata(dw.attr(die, name, &attribute), &value);
+    return value;
+}
+
 static bool is_wrapper_header(const char *file)
 {
     return strstr(file, "infiniband/verbs.h") || strstr(file, "rdma/rdma_verbs.h") ||
            strstr(file, "/bits/poll2.h");
 }
 
-static bool add_lines(void *dwarf, uint64_t pc, struct places *places)
+static bool add_lines(Dwarf *dwarf, uint64_t pc, struct places *places)
 {
-    struct handle unit, functions[MAX_SCOPES];
-    void *row, *files;
+    Dwarf_Die unit, functions[MAX_SCOPES];
+    Dwarf_Line *row;
+    Dwarf_Files *files;
     size_t file_count;
     int line;
 
@@ -144,11 +126,32 @@ static bool add_lines(void *dwarf, uint64_t pc, struct places *places)
 
         if (!is_wrapper_header(file))
             add_place(places, "%s:%d (%s)", file, line, name ? name : "?");
-        file = dw.filesrc(files, number_of(&functions[i], AT_CALL_FILE), NULL, NULL);
-        line = (int)number_of(&functions[i], AT_CALL_LINE);
+        file = dw.filesrc(files, number_of(&functions[i], DW_AT_call_file), NULL, NULL);
+        line = (int)number_of(&functions[i], DW_AT_call_line);
     }
     return count > 0;
 }
+
+static bool add_lines_of(const char *binary, uint64_t pc, struct places *places)
+{
+    int fd = open(binary, O_RDONLY | O_CLOEXEC);
+    Dwarf *dwarf = fd >= 0 && load_libdw() ? dw.begin(fd, DWARF_C_READ) : NULL;
+    bool found = dwarf && add_lines(dwarf, pc, places);
+
+    if (dwarf)
+        dw.end(dwarf);
+    if (fd >= 0)
+        close(fd);
+    return found;
+}
+#else
+static bool add_lines_of(const char *binary, uint64_t pc, struct places *places)
+{
+    (void)binary, (void)pc, (void)places;
+    note_once("source lines need libdw: install libdw-dev, and build verbcheck again");
+    return false;
+}
+#endif
 
 static void add_address(void *return_address, struct places *places)
 {
@@ -162,16 +165,9 @@ static void add_address(void *return_address, struct places *places)
     }
 
     uintptr_t offset = (uintptr_t)pc - object->l_addr;
-    int fd = open(*object->l_name ? object->l_name : "/proc/self/exe", O_RDONLY | O_CLOEXEC);
-    void *dwarf = fd >= 0 && load_libdw() ? dw.begin(fd, 0) : NULL;
-
-    if (!dwarf || !add_lines(dwarf, offset, places))
+    if (!add_lines_of(*object->l_name ? object->l_name : "/proc/self/exe", offset, places))
         add_place(places, "%s+0x%zx", *object->l_name ? object->l_name : program_invocation_name,
                   (size_t)offset);
-    if (dwarf)
-        dw.end(dwarf);
-    if (fd >= 0)
-        close(fd);
 }
 
 bool source_is_wrapper(void *return_address)
@@ -182,33 +178,23 @@ bool source_is_wrapper(void *return_address)
     return places.count == 0;
 }
 
-void source_of(const struct origin *origin, struct places *places)
-{
-    places->count = 0;
-    add_address(origin->pc, places);
-    if (places->count == 0 && origin->outer)
-        add_address(origin->outer, places);
-    if (places->count == 0)
-        add_place(places, "a wrapper in verbs.h");
-}
-
-static bool is_in_libc(void *pc)
+static bool is_in(const char *library, void *pc)
 {
     Dl_info info;
 
-    return dladdr(pc, &info) && info.dli_fname && strstr(info.dli_fname, "/libc.so");
+    return dladdr(pc, &info) && info.dli_fname && strstr(info.dli_fname, library);
 }
 
-void source_of_current_call(struct places *places)
+void source_of(const struct origin *origin, struct places *places)
 {
-    void *frames[MAX_FRAMES];
-    int count = backtrace(frames, MAX_FRAMES), i = 0;
+    const struct callers *callers = origin->callers;
 
     places->count = 0;
-    while (i < count && frames[i] != current_call.pc)
-        i++;
-    for (; i < count && places->count < MAX_PLACES && !is_in_libc(frames[i]); i++)
-        add_address(frames[i], places);
+    for (int i = 0; callers && i < callers->count && !is_in("/libc.so", callers->pc[i]); i++)
+        if (!is_in("/librdmacm.so", callers->pc[i]) && !is_in("/libibverbs.so", callers->pc[i]))
+            add_address(callers->pc[i], places);
     if (places->count == 0)
-        source_of(&current_call, places);
+        add_address(origin->pc, places);
+    if (places->count == 0)
+        add_place(places, "a wrapper in verbs.h");
 }

@@ -15,10 +15,7 @@ struct places {
 /* Whether the address lies in an out-of-line copy of a function from verbs.h. */
 bool source_is_wrapper(void *return_address);
 
-/* A recorded call, and the functions that it was inlined into. */
+/* A call and its callers, without those inside rdma-core. */
 void source_of(const struct origin *origin, struct places *places);
-
-/* The call being checked, and its callers. */
-void source_of_current_call(struct places *places);
 
 #endif

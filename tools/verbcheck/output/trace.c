@@ -14,8 +14,6 @@
 #include <unistd.h>
 
 #include "names.h"
-#include "report.h"
-#include "../base/settings.h"
 
 enum {
     FORMAT_VERSION = 1,

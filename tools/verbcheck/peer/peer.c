@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../hooks/hooks.h"
+#include "peer.h"
 
 enum {
     MAX_SEARCHES = 4,
@@ -33,7 +33,29 @@ void peer_publish(struct qp *qp)
     qp->self.qp.own.qpn = qp->number;
     share_put(&qp->fact, &qp->self);
     share_start();
-    process_start_watch();
+}
+
+/* For a QP on an SRQ this counts receives that other QPs may yet take, so it errs high. */
+uint64_t receive_bound(struct qp *qp)
+{
+    const struct queue *queue = receive_queue(qp);
+
+    return qp->failed || queue->untracked ? UINT64_MAX : qp->peer.receives + queue->count;
+}
+
+void publish_receive_bounds(void)
+{
+    bool any = false;
+
+    MAP_EACH (qp, qp, &qps) {
+        if (qp->fact && qp->self.qp.receive_bound != receive_bound(qp)) {
+            qp->self.qp.receive_bound = receive_bound(qp);
+            share_put(&qp->fact, &qp->self);
+        }
+        any |= qp->fact != 0;
+    }
+    if (any)
+        share_beat();
 }
 
 /* Reading the folder takes milliseconds when it is remote. Done once during set-up, it often
@@ -105,6 +127,18 @@ const struct fact *peer_fact(const struct qp *qp)
     return &sheet->facts[qp->peer.slot];
 }
 
+struct qp *local_peer(const struct qp *qp)
+{
+    const struct fact *peer = qp->peer.sheet == &own_sheet ? peer_fact(qp) : NULL;
+
+    if (!peer)
+        return NULL;
+    MAP_EACH (device, device, &devices)
+        if (device->id == peer->device)
+            return map_get(&device->qps_by_number, peer->qp.own.qpn);
+    return NULL;
+}
+
 /* A process killed on another host leaves its file behind, and only its silence gives it away.
  * This side keeps beating while it waits, since the peer may be waiting for the same reason. */
 const struct fact *peer_confirm(struct qp *qp)
@@ -124,41 +158,16 @@ const struct fact *peer_confirm(struct qp *qp)
     return peer_fact(qp);
 }
 
-static void report_disagreement(struct qp *qp, const struct fact *peer)
-{
-    const struct fact *self = &qp->self;
-
-    if (compare(qp, peer) == WRONG_QPN) {
-        report_error(BAD_ADDRESS, &qp->rtr_at,
-                     "QP %u sends to QPN %u, but the QP that waits for it at %s is %u", qp->number,
-                     self->qp.peer.qpn, gid_name(peer->qp.own.gid).chars, peer->qp.own.qpn);
-        return;
-    }
-    if (self->qp.send_psn != peer->qp.receive_psn)
-        report_error(BAD_ADDRESS, &qp->rts_at,
-                     "QP %u starts at sq_psn %u, but its peer, QP %u, has rq_psn %u", qp->number,
-                     self->qp.send_psn, peer->qp.own.qpn, peer->qp.receive_psn);
-    if (self->qp.mtu != peer->qp.mtu)
-        report_error(MTU_MISMATCH, &qp->rtr_at,
-                     "QP %u has a path MTU of %d, but its peer, QP %u, has %d", qp->number,
-                     mtu_bytes(self->qp.mtu), peer->qp.own.qpn, mtu_bytes(peer->qp.mtu));
-}
-
-void peer_search(struct qp *qp)
+const struct fact *peer_search(struct qp *qp)
 {
     if (qp->peer.sheet || qp->self.kind != FACT_QP || qp->peer.searches >= MAX_SEARCHES)
-        return;
+        return NULL;
     qp->peer.searches++;
     if (attach_best(qp) == AGREED)
-        return;
+        return NULL;
     detach(qp);
     share_scan();
-    if (attach_best(qp) == AGREED)
-        return;
-
-    const struct fact *peer = peer_confirm(qp);
-    if (peer)
-        report_disagreement(qp, peer);
+    return attach_best(qp) == AGREED ? NULL : peer_confirm(qp);
 }
 
 static bool is_unseen(const struct qp *qp)

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../output/report.h"
+#include "../base/note.h"
 #include "../base/settings.h"
 
 #define SUFFIX ".facts1" /* the number changes with the layout of struct fact */

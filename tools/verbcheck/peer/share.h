@@ -7,40 +7,7 @@
 #define VERBCHECK_SHARE_H
 
 #include "../base/util.h"
-
-enum fact_kind {
-    FACT_NONE,
-    FACT_PROCESS, /* always in slot 0 */
-    FACT_QP,
-    FACT_REGION
-};
-
-/* QPNs repeat between hosts. The LID counts only on a path with no global route. */
-struct endpoint {
-    uint8_t gid[16];
-    uint32_t qpn, lid;
-};
-
-struct fact {
-    uint64_t checksum;
-    uint32_t kind, device, pd, access;
-    union {
-        struct {
-            uint64_t boot, host, beat; /* beat counts the rounds of receive_bound updates */
-            uint32_t pid;
-        } process;
-        struct {
-            struct endpoint own, peer;
-            uint64_t receive_bound; /* no more messages than this can have found a receive */
-            uint32_t send_psn, receive_psn;
-            uint8_t global, mtu, max_rd_atomic, max_dest_rd_atomic;
-        } qp;
-        struct {
-            uint64_t iova, length;
-            uint32_t rkey;
-        } region;
-    };
-};
+#include "../model/fact.h"
 
 struct sheet {
     struct fact *facts;

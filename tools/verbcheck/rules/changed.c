@@ -1,6 +1,9 @@
 /* That a source stays as it was: a hash at the post, and one at the completion that covers it. */
 #define _GNU_SOURCE
-#include "../hooks/hooks.h"
+#include "rules.h"
+
+RULE(BUFFER_CHANGED, "buffer-changed", "a source buffer changed before its completion",
+     "write_notify");
 
 #define SOURCE_FORMAT "the source of " REQUEST_FORMAT " (%" PRIu64 " bytes, from 0x%" PRIx64 ")"
 #define SOURCE_ARGS(request) REQUEST_ARGS(request), (request)->bytes, (request)->spans[0].sge.addr
@@ -28,8 +31,10 @@ static void take_first_hash(struct request *request)
     request->hash_due = false;
     request->hashed = hash_source(request, &request->hash);
     if (!request->hashed)
-        report_error(BAD_LOCAL_BUFFER, NULL, REQUEST_FORMAT " sends memory that has been unmapped",
-                     REQUEST_ARGS(request));
+        report_error(
+            &BAD_LOCAL_BUFFER, NULL,
+            "deregister memory before it is freed or unmapped, and register the new buffer",
+            REQUEST_FORMAT " sends memory that has been unmapped", REQUEST_ARGS(request));
 }
 
 /* A fence holds its request, and so all behind it, until the earlier READs and atomics are done.
@@ -48,17 +53,18 @@ static bool filled_before_fence(const struct request *request)
 /* The caller cannot touch the source before its post returns. So the hash can wait until the
  * device has the request, and need not delay the message. That does not hold if the device itself
  * may write there: for an outstanding request, or for a later one of this chain. */
-void changed_posted(struct request *request, const struct ibv_send_wr *wr)
+static void source_posted(struct qp *qp, struct request *request, const struct ibv_send_wr *wr)
 {
     if (wr->send_flags & IBV_SEND_FENCE)
-        request->queue->last_fence = request->id;
-    if (!has_source(request) || !rule_enabled(BUFFER_CHANGED) || filled_before_fence(request))
+        qp->sq.last_fence = request->id;
+    if (!has_source(request) || BUFFER_CHANGED.disabled || filled_before_fence(request))
         return;
     if (wr->next || overlap_possible(request))
         take_first_hash(request);
     else
         request->hash_due = true;
 }
+ON(send_posted, source_posted);
 
 void changed_accepted(struct request *request)
 {
@@ -77,7 +83,7 @@ static void find_shared_buffer(struct request *request, struct queue *opposite)
             request->landed_on = other->landed_on = true;
 }
 
-void changed_completed(struct qp *qp, struct request *request)
+static void source_completed(struct qp *qp, struct request *request)
 {
     uint64_t hash;
 
@@ -91,12 +97,18 @@ void changed_completed(struct qp *qp, struct request *request)
         return;
     find_shared_buffer(request, receive_queue(qp));
     if (mapped && request->landed_on)
-        report_warning(BUFFER_CHANGED, &request->origin,
+        report_warning(&BUFFER_CHANGED, &request->origin,
+                       "send from one buffer and receive into another",
                        SOURCE_FORMAT " changed before its completion, and is a receive's buffer "
                                      "too; that is safe only if the peer sends nothing but replies",
                        SOURCE_ARGS(request));
     else
-        report_error(BUFFER_CHANGED, &request->origin,
-                     SOURCE_FORMAT " %s between its post and the completion that covers it",
-                     SOURCE_ARGS(request), mapped ? "changed" : "was unmapped");
+        report_error(
+            &BUFFER_CHANGED, &request->origin,
+            mapped
+                ? "leave the buffer alone until a completion covers the request, or send it inline"
+                : "free the buffer only after a completion has covered the request",
+            SOURCE_FORMAT " %s between its post and the completion that covers it",
+            SOURCE_ARGS(request), mapped ? "changed" : "was unmapped");
 }
+ON(completed, source_completed);

@@ -2,7 +2,12 @@
 #define _GNU_SOURCE
 #include <pthread.h>
 
-#include "../hooks/hooks.h"
+#include "rules.h"
+
+RULE(STILL_IN_USE, "still-in-use", "releasing what requests or other objects still need",
+     "write_notify");
+RULE(EVENT_UNACKED, "event-unacked", "a destroy that will block on an unacknowledged event",
+     "pingpong");
 
 enum { USERS_NAMED = 6 };
 
@@ -26,20 +31,20 @@ PRINTF(2, 3) static void add_user(const struct origin *origin, const char *forma
     va_end(args);
 }
 
-static void report_users(const char *object)
+static void report_users(const char *object, const char *fix)
 {
     if (users.count > USERS_NAMED)
         text_add(&users.names, " and %u more", users.count - USERS_NAMED);
     if (users.count)
-        report_error(STILL_IN_USE, &users.first, "the %s is still needed by %s", object,
+        report_error(&STILL_IN_USE, &users.first, fix, "the %s is still needed by %s", object,
                      users.names.chars);
     users.count = 0;
     users.names.length = 0;
 }
 
-static bool is_running(struct qp *qp)
+static bool is_running(const struct qp *qp)
 {
-    return !qp->device->iwarp && !qp->failed && qp_refresh_state(qp) != IBV_QPS_ERR;
+    return !qp->device->iwarp && !qp->failed && qp_device_state(qp) != IBV_QPS_ERR;
 }
 
 /* Whether the device may yet act on the queue's requests. */
@@ -63,7 +68,7 @@ static bool uses(const struct request *request, const struct region *region)
 
 static void add_requests(struct queue *queue, const struct region *region)
 {
-    if (queue->count == 0 || !is_live(queue))
+    if (queue->count == 0 || may_overcount(queue) || !is_live(queue))
         return;
     for (const struct request *request = queue->head; request; request = request->next)
         if (uses(request, region))
@@ -73,7 +78,8 @@ static void add_requests(struct queue *queue, const struct region *region)
 void check_region_unused(const struct region *region)
 {
     ledger_each_queue(add_requests, region);
-    report_users("region");
+    report_users("region",
+                 "poll the requests, or move their QP to ERR or destroy it, before ibv_dereg_mr");
 }
 
 void check_pd_unused(const struct ibv_pd *pd)
@@ -90,7 +96,7 @@ void check_pd_unused(const struct ibv_pd *pd)
     MAP_EACH (handle_record, handle, &address_handles)
         if (handle->pd == pd)
             add_user(&handle->origin, "an address handle");
-    report_users("PD");
+    report_users("PD", "release these first: the PD goes last");
 }
 
 void check_cq_unused(const struct cq *cq)
@@ -98,7 +104,7 @@ void check_cq_unused(const struct cq *cq)
     MAP_EACH (qp, qp, &qps)
         if (qp->sq.cq == cq || qp->rq.cq == cq)
             add_user(&qp->origin, "QP %u", qp->number);
-    report_users("CQ");
+    report_users("CQ", "destroy the QPs before their CQ");
 }
 
 void check_srq_unused(const struct srq *srq)
@@ -106,7 +112,7 @@ void check_srq_unused(const struct srq *srq)
     MAP_EACH (qp, qp, &qps)
         if (qp->srq == srq)
             add_user(&qp->origin, "QP %u", qp->number);
-    report_users("SRQ");
+    report_users("SRQ", "destroy the QPs before their SRQ");
 }
 
 void check_channel_unused(const struct ibv_comp_channel *channel)
@@ -114,7 +120,7 @@ void check_channel_unused(const struct ibv_comp_channel *channel)
     MAP_EACH (cq, cq, &cqs)
         if (cq->ibv->channel == channel)
             add_user(&cq->origin, "CQ %u", cq->id);
-    report_users("completion channel");
+    report_users("completion channel", "destroy the CQs before their channel");
 }
 
 /* libibverbs counts the acknowledgements in the object, and waits until the two counts agree. */
@@ -126,7 +132,10 @@ void check_events_acked(const char *kind, uint32_t taken, const uint32_t *acked,
     pthread_mutex_unlock(mutex);
 
     if (count != taken)
-        report_error(EVENT_UNACKED, created,
+        report_error(&EVENT_UNACKED, created,
+                     *kind == 'c'
+                         ? "acknowledge each event once, with ibv_ack_cq_events on its own CQ"
+                         : "call ibv_ack_async_event once for each event",
                      "%s events: %u taken, %u acknowledged; this call blocks until they are equal",
                      kind, taken, count);
 }

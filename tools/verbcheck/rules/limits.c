@@ -1,16 +1,43 @@
-/* After a call has failed with a bare errno: finds the limit that it broke, if there is one. */
+/* Limits: those that a request breaks, and the one behind a call that failed with a bare errno. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "../hooks/hooks.h"
+#include "rules.h"
+
+RULE(LIMIT_EXCEEDED, "limit-exceeded", "a call that hit a device, queue or memlock limit",
+     "read_loop");
+
+void check_sge_count(const struct queue *queue, int count)
+{
+    if (count < 0 || (uint32_t)count > queue->max_sge)
+        report_error(
+            &LIMIT_EXCEEDED, queue->qp ? &queue->qp->origin : NULL,
+            "set num_sge to the length of sg_list, and ask for that many when creating the queue",
+            "num_sge is %d, but %s takes at most %u", count, queue->name, queue->max_sge);
+}
+
+static void check_inline(struct qp *qp, struct request *request, const struct ibv_send_wr *wr)
+{
+    (void)wr;
+    if (request->inlined && request->bytes > qp->max_inline)
+        report_error(&LIMIT_EXCEEDED, &qp->origin,
+                     "ask for cap.max_inline_data, and set IBV_SEND_INLINE only up to what "
+                     "ibv_create_qp writes back",
+                     REQUEST_FORMAT " has %" PRIu64 " inline bytes, but QP %u's max_inline_data "
+                                    "is %u",
+                     REQUEST_ARGS(request), request->bytes, qp->number, qp->max_inline);
+}
+ON(send_posted, check_inline);
 
 static void compare(const char *what, uint64_t wanted, const char *name, uint64_t limit)
 {
     if (wanted > limit)
-        report_error(LIMIT_EXCEEDED, NULL, "%s is %" PRIu64 ", but the device's %s is %" PRIu64,
-                     what, wanted, name, limit);
+        report_error(&LIMIT_EXCEEDED, NULL,
+                     "ask for less; ibv_devinfo -v and ibv_query_device give the device's limits",
+                     "%s is %" PRIu64 ", but the device's %s is %" PRIu64, what, wanted, name,
+                     limit);
 }
 
 #define COMPARE(what, wanted, field) compare(what, wanted, #field, limits.field)
@@ -25,7 +52,8 @@ void explain_cq_failure(struct ibv_context *context, long entries, long vector)
         COMPARE("cqe", entries, max_cqe);
     COMPARE("the number of CQs", cqs.count + 1, max_cq);
     if (vector < 0 || vector >= context->num_comp_vectors)
-        report_error(LIMIT_EXCEEDED, NULL, "comp_vector is %ld, but the device has 0 to %d", vector,
+        report_error(&LIMIT_EXCEEDED, NULL, "pass 0, or a number below num_comp_vectors",
+                     "comp_vector is %ld, but the device has 0 to %d", vector,
                      context->num_comp_vectors - 1);
 }
 
@@ -84,7 +112,7 @@ static void explain_memlock(const void *address, size_t length)
             pinned += pinned_bytes((uintptr_t)region->host, region->length);
     if (getrlimit(RLIMIT_MEMLOCK, &memlock) == 0 && memlock.rlim_cur != RLIM_INFINITY &&
         pinned + pinned_bytes((uintptr_t)address, length) > memlock.rlim_cur)
-        report_error(LIMIT_EXCEEDED, NULL,
+        report_error(&LIMIT_EXCEEDED, NULL, "register less, or raise the limit: see ulimit -l",
                      "registering %zu bytes, with %" PRIu64 " pinned already, passes the memlock "
                      "limit of %" PRIu64 " bytes",
                      length, pinned, (uint64_t)memlock.rlim_cur);
@@ -97,12 +125,15 @@ void explain_region_failure(struct ibv_context *context, const void *address, si
 
     if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
         !(access & IBV_ACCESS_LOCAL_WRITE))
-        report_error(BAD_LOCAL_BUFFER, NULL,
+        report_error(&BAD_LOCAL_BUFFER, NULL, "add IBV_ACCESS_LOCAL_WRITE to the access flags",
                      "access 0x%x lets the peer write, which needs IBV_ACCESS_LOCAL_WRITE too",
                      access);
     else if (error == EFAULT)
-        report_error(BAD_LOCAL_BUFFER, NULL, "the %zu bytes at %p are not all mapped%s", length,
-                     address, access & IBV_ACCESS_LOCAL_WRITE ? " and writable" : "");
+        report_error(
+            &BAD_LOCAL_BUFFER, NULL,
+            "check the pointer and the length; read-only memory cannot have IBV_ACCESS_LOCAL_WRITE",
+            "the %zu bytes at %p are not all mapped%s", length, address,
+            access & IBV_ACCESS_LOCAL_WRITE ? " and writable" : "");
     else if (error == ENOMEM || error == EPERM)
         explain_memlock(address, length);
     if (!(access & IBV_ACCESS_ON_DEMAND) && REAL(ibv_query_device)(context, &limits) == 0) {

@@ -1,6 +1,11 @@
 /* READs, WRITEs and atomics, checked against what the peer allows. */
 #define _GNU_SOURCE
-#include "../hooks/hooks.h"
+#include "rules.h"
+
+RULE(READ_DEPTH, "read-depth", "a READ or atomic with a depth of zero, or above the peer's",
+     "read_loop");
+RULE(BAD_REMOTE_BUFFER, "bad-remote-buffer", "wrong rkey, range, access or protection domain",
+     "read_loop");
 
 #define TARGET_FORMAT REQUEST_FORMAT " targets %" PRIu64 " bytes at 0x%" PRIx64 " with rkey 0x%x"
 #define TARGET_ARGS(request)                                                                       \
@@ -27,8 +32,10 @@ static bool too_deep(const struct qp *qp, const struct fact *peer)
 static void check_depth(struct qp *qp, struct request *request)
 {
     if (qp->self.qp.max_rd_atomic == 0) {
-        report_error(READ_DEPTH, &qp->rts_at,
-                     REQUEST_FORMAT " can never start: QP %u has max_rd_atomic 0",
+        report_error(&READ_DEPTH, &qp->rts_at,
+                     "set max_rd_atomic, or initiator_depth with rdma_cm, to at least 1",
+                     REQUEST_FORMAT " is on QP %u with max_rd_atomic 0, which allows no READ or "
+                                    "atomic; Soft-RoCE never starts it",
                      REQUEST_ARGS(request), qp->number);
         return;
     }
@@ -38,11 +45,13 @@ static void check_depth(struct qp *qp, struct request *request)
 
     const struct fact *peer = too_deep(qp, peer_fact(qp)) ? peer_confirm(qp) : NULL;
     if (too_deep(qp, peer))
-        report_error(READ_DEPTH, &qp->rts_at,
-                     REQUEST_FORMAT " is on QP %u with max_rd_atomic %u, but its peer, QP %u, has "
-                                    "max_dest_rd_atomic %u",
-                     REQUEST_ARGS(request), qp->number, qp->self.qp.max_rd_atomic, peer->qp.own.qpn,
-                     peer->qp.max_dest_rd_atomic);
+        report_error(
+            &READ_DEPTH, &qp->rts_at,
+            "exchange the depths, and keep max_rd_atomic at or below the peer's max_dest_rd_atomic",
+            REQUEST_FORMAT " is on QP %u with max_rd_atomic %u, but its peer, QP %u, has "
+                           "max_dest_rd_atomic %u",
+            REQUEST_ARGS(request), qp->number, qp->self.qp.max_rd_atomic, peer->qp.own.qpn,
+            peer->qp.max_dest_rd_atomic);
 }
 
 static unsigned access_needed(int opcode, const char **name)
@@ -88,35 +97,43 @@ static bool report_fault(struct qp *qp, struct request *request, const struct or
         return false;
     access_needed(request->opcode, &name);
     if (fault == OUT_OF_RANGE)
-        report_error(BAD_REMOTE_BUFFER, earlier,
-                     TARGET_FORMAT ", which covers %" PRIu64 " bytes at 0x%" PRIx64,
-                     TARGET_ARGS(request), region->region.length, region->region.iova);
+        report_error(
+            &BAD_REMOTE_BUFFER, earlier,
+            "stay within the address and length that the peer gave, and check their byte order",
+            TARGET_FORMAT ", which covers %" PRIu64 " bytes at 0x%" PRIx64, TARGET_ARGS(request),
+            region->region.length, region->region.iova);
     else if (fault == OTHER_PD)
-        report_error(BAD_REMOTE_BUFFER, earlier,
+        report_error(&BAD_REMOTE_BUFFER, earlier,
+                     "have the peer register the region in its QP's PD",
                      TARGET_FORMAT ", from another protection domain than the peer's QP",
                      TARGET_ARGS(request));
     else
-        report_error(BAD_REMOTE_BUFFER, earlier,
+        report_error(&BAD_REMOTE_BUFFER, earlier,
+                     fault == QP_FORBIDS
+                         ? "have the peer add that flag when it moves its QP to INIT; rdma_cm "
+                           "allows READs and atomics if responder_resources is not 0"
+                         : "have the peer add that flag in ibv_reg_mr",
                      TARGET_FORMAT ", but the peer's %s IBV_ACCESS_REMOTE_%s", TARGET_ARGS(request),
                      fault == QP_FORBIDS ? "qp_access_flags lack" : "region lacks", name);
     request->blamed = qp->peer.remote_reported = true;
     return true;
 }
 
-void check_remote_access(struct qp *qp, struct request *request)
+static void check_access(struct qp *qp, struct request *request, const struct ibv_send_wr *wr)
 {
     const struct fact *region;
 
-    if (qp->self.kind != FACT_QP || !(is_fetch(request->opcode) || is_write(request->opcode)))
+    if (qp->self.kind != FACT_QP || !qp->peer.wanted ||
+        !(is_fetch(wr->opcode) || is_write(wr->opcode)))
         return;
     if (is_fetch(request->opcode))
         check_depth(qp, request);
     if (is_atomic(request->opcode) && request->remote_addr % 8 != 0) {
-        report_error(BAD_REMOTE_BUFFER, NULL, TARGET_FORMAT ", which is not a multiple of 8",
-                     TARGET_ARGS(request));
+        report_error(&BAD_REMOTE_BUFFER, NULL, "align the target of an atomic to 8 bytes",
+                     TARGET_FORMAT ", which is not a multiple of 8", TARGET_ARGS(request));
         request->blamed = true;
     }
-    if (qp->peer.remote_reported || !rule_enabled(BAD_REMOTE_BUFFER))
+    if (qp->peer.remote_reported || BAD_REMOTE_BUFFER.disabled)
         return;
 
     enum fault fault = find_fault(qp, request, &region);
@@ -128,6 +145,7 @@ void check_remote_access(struct qp *qp, struct request *request)
     if (fault > UNKNOWN_KEY && peer_confirm(qp))
         report_fault(qp, request, NULL);
 }
+ON(send_posted, check_access);
 
 /* The completion is proof in itself. The peer's facts, if any, only add the reason. */
 void explain_remote_failure(struct qp *qp, struct request *request)
@@ -137,8 +155,10 @@ void explain_remote_failure(struct qp *qp, struct request *request)
     if (qp->peer.sheet)
         share_reload(qp->peer.sheet);
     if (!report_fault(qp, request, &request->origin))
-        report_error(BAD_REMOTE_BUFFER, &request->origin, TARGET_FORMAT ", and the peer refused%s",
-                     TARGET_ARGS(request),
+        report_error(&BAD_REMOTE_BUFFER, &request->origin,
+                     "use the rkey, not the lkey, of a region that the peer keeps registered with "
+                     "remote access, and check its byte order",
+                     TARGET_FORMAT ", and the peer refused%s", TARGET_ARGS(request),
                      find_fault(qp, request, &region) == UNKNOWN_KEY
                          ? ": it has no region with that rkey and remote access"
                          : " access");

@@ -1,41 +1,81 @@
-/* The catalogue of rules, shared by the launcher and the library. */
+/* The rules. They read the model and the peer's facts, and report.
+ *
+ * A new rule is a new file here. It names itself with RULE, and uses ON to be called at one of the
+ * moments below. Rules for one moment run in no particular order. The functions further down are
+ * for checks that belong to a single hook. */
 #ifndef VERBCHECK_RULES_H
 #define VERBCHECK_RULES_H
 
-#include <stdint.h>
+#include "../output/names.h"
+#include "../output/report.h"
+#include "../peer/peer.h"
 
-enum rule {
-    BUFFER_CHANGED,
-    BUFFER_OVERLAP,
-    SQ_OVERFLOW,
-    RQ_OVERFLOW,
-    NEVER_SIGNALED,
-    CQ_OVERRUN,
-    RECV_STARVED,
-    READ_DEPTH,
-    BAD_LOCAL_BUFFER,
-    BAD_REMOTE_BUFFER,
-    WR_ID_AMBIGUOUS,
-    BAD_ADDRESS,
-    MTU_MISMATCH,
-    WRONG_STATE,
-    LIMIT_EXCEEDED,
-    STILL_IN_USE,
-    EVENT_UNACKED,
-    MISSED_WAKEUP,
-    RULE_COUNT
-};
+#define ON(moment, function)                                                                       \
+    IN_TABLE(moment) static __typeof__(*__start_verbcheck_##moment) on_##moment = (function)
+#define NOTIFY(moment, ...)                                                                        \
+    TABLE_EACH (check, moment)                                                                     \
+    (*check)(__VA_ARGS__)
 
-struct rule_text {
-    const char *name;
-    const char *catches;
-    const char *fix;
-    const char *lesson;
-};
+/* The request is in the ledger, and the device has not seen it yet. */
+DECLARE_TABLE(void (*)(struct qp *, struct request *, const struct ibv_send_wr *), send_posted);
+DECLARE_TABLE(void (*)(struct request *), receive_posted);
+/* The program has polled a successful completion that covers the request. */
+DECLARE_TABLE(void (*)(struct qp *, struct request *), completed);
+/* Before ibv_modify_qp, except on iWARP. */
+DECLARE_TABLE(void (*)(struct qp *, const struct ibv_qp_attr *, int mask), modifying);
+/* Four times a second, in the checker's own thread. */
+DECLARE_TABLE(void (*)(void), tick);
 
-extern const struct rule_text rules[RULE_COUNT];
+/* The rules that more than one file reports. */
+extern struct rule BAD_ADDRESS, BAD_LOCAL_BUFFER, BAD_REMOTE_BUFFER, EVENT_UNACKED, LIMIT_EXCEEDED,
+    MTU_MISMATCH, WRONG_STATE;
 
-/* Sets the bit of each rule in a comma-separated list. Returns NULL, or the first unknown name. */
-const char *rules_parse(const char *list, uint32_t *mask);
+/* address.c */
+void check_address(struct ibv_context *context, const struct ibv_ah_attr *address);
+void explain_address_failure(struct ibv_context *context, const struct ibv_ah_attr *address,
+                             int error);
+
+/* agreement.c */
+void check_peer(struct qp *qp);
+
+/* changed.c */
+void changed_accepted(struct request *request);
+
+/* failed_completion.c, and what it asks of local.c, remote.c and starve.c */
+void explain_completion(struct qp *qp, const struct cq *cq, struct request *request,
+                        enum ibv_wc_status status);
+void explain_first_flush(const struct request *request);
+void explain_local_failure(const struct request *request, enum ibv_wc_status status);
+void explain_remote_failure(struct qp *qp, struct request *request);
+void explain_rnr_failure(const struct qp *qp, const struct request *request);
+
+/* in_use.c */
+void check_region_unused(const struct region *region);
+void check_pd_unused(const struct ibv_pd *pd);
+void check_cq_unused(const struct cq *cq);
+void check_srq_unused(const struct srq *srq);
+void check_channel_unused(const struct ibv_comp_channel *channel);
+void check_events_acked(const char *kind, uint32_t taken, const uint32_t *acked,
+                        pthread_mutex_t *mutex, const struct origin *created);
+
+/* limits.c */
+void check_sge_count(const struct queue *queue, int count);
+void explain_cq_failure(struct ibv_context *context, long entries, long vector);
+void explain_qp_failure(struct ibv_context *context, const struct ibv_qp_cap *cap, bool has_srq);
+void explain_srq_failure(struct ibv_context *context, const struct ibv_srq_attr *attr);
+void explain_depth_failure(struct ibv_context *context, const struct ibv_qp_attr *attr, int mask);
+void explain_region_failure(struct ibv_context *context, const void *address, size_t length,
+                            unsigned access, int error);
+
+/* room.c */
+void explain_full_srq(const struct queue *queue);
+void explain_cq_error(const struct cq *cq);
+
+/* state.c */
+void check_has_own_receives(const struct qp *qp);
+bool explain_transition(const struct qp *qp, const struct ibv_qp_attr *attr, int mask);
+
+/* wakeup.c */
+void check_sleep(const struct handle_record *channel);
 
 #endif

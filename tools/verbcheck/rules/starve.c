@@ -6,47 +6,16 @@
  * count at every tick and then beats; a count that is read two beats after a send queue stopped
  * moving was taken after that send was posted. No clocks are compared. */
 #define _GNU_SOURCE
-#include "../hooks/hooks.h"
+#include "rules.h"
 
-/* For a QP on an SRQ this counts receives that other QPs may yet take, so it errs high. */
-static uint64_t receive_bound(struct qp *qp)
-{
-    const struct queue *queue = receive_queue(qp);
+RULE(RECV_STARVED, "recv-starved", "a SEND that finds no receive", "pingpong");
 
-    return qp->failed || queue->untracked ? UINT64_MAX : qp->peer.receives + queue->count;
-}
-
-void publish_receive_bounds(void)
-{
-    bool any = false;
-
-    MAP_EACH (qp, qp, &qps) {
-        if (qp->fact && qp->self.qp.receive_bound != receive_bound(qp)) {
-            qp->self.qp.receive_bound = receive_bound(qp);
-            share_put(&qp->fact, &qp->self);
-        }
-        any |= qp->fact != 0;
-    }
-    if (any)
-        share_beat();
-}
-
-static struct qp *local_peer(const struct qp *qp)
-{
-    const struct fact *peer = qp->peer.sheet == &own_sheet ? peer_fact(qp) : NULL;
-
-    if (!peer)
-        return NULL;
-    MAP_EACH (device, device, &devices)
-        if (device->id == peer->device)
-            return map_get(&device->qps_by_number, peer->qp.own.qpn);
-    return NULL;
-}
+#define POST_FIRST "have the peer post the receive before it does whatever lets this side send"
 
 static void report_starved(const struct qp *qp, struct request *request, uint64_t number,
                            uint64_t bound)
 {
-    report_error(RECV_STARVED, current_call.verb ? NULL : &request->origin,
+    report_error(&RECV_STARVED, this_call().verb ? NULL : &request->origin, POST_FIRST,
                  REQUEST_FORMAT " is message %" PRIu64 " from QP %u, but its peer, QP %u, has had "
                                 "only %" PRIu64 " receive%s%s",
                  REQUEST_ARGS(request), number, qp->number, qp->self.qp.peer.qpn, bound,
@@ -55,15 +24,16 @@ static void report_starved(const struct qp *qp, struct request *request, uint64_
     request->blamed = true;
 }
 
-void starve_posted(struct qp *qp, struct request *request)
+static void check_send(struct qp *qp, struct request *request, const struct ibv_send_wr *wr)
 {
-    if (qp->ibv->qp_type != IBV_QPT_RC || !needs_receive(request->opcode))
+    if (qp->ibv->qp_type != IBV_QPT_RC || !needs_receive(wr->opcode))
         return;
 
     struct qp *peer = local_peer(qp);
     if (peer && qp->peer.sends > receive_bound(peer))
         report_starved(qp, request, qp->peer.sends, receive_bound(peer));
 }
+ON(send_posted, check_send);
 
 /* Reports the oldest outstanding message beyond the bound. */
 static void report_first_beyond(struct qp *qp, uint64_t bound)
@@ -102,9 +72,8 @@ static void watch_stalled(struct qp *qp)
     }
 }
 
-void starve_tick(void)
+static void look_for_stalls(void)
 {
-    publish_receive_bounds();
     MAP_EACH (qp, qp, &qps) {
         bool stalled = qp->sq.count && qp->sq.retired == qp->peer.retired_at_tick;
 
@@ -113,14 +82,15 @@ void starve_tick(void)
             qp->peer.suspect = 0;
             continue;
         }
-        peer_search(qp); /* the peer may have connected after the first send */
+        check_peer(qp); /* the peer may have connected after the first send */
         watch_stalled(qp);
     }
 }
+ON(tick, look_for_stalls);
 
 void explain_rnr_failure(const struct qp *qp, const struct request *request)
 {
-    report_error(RECV_STARVED, &request->origin,
+    report_error(&RECV_STARVED, &request->origin, POST_FIRST,
                  REQUEST_FORMAT " from QP %u found no receive at its peer, QP %u, and failed "
                                 "after %u RNR retries",
                  REQUEST_ARGS(request), qp->number, qp->self.qp.peer.qpn, qp->peer.rnr_retry);

@@ -3,7 +3,7 @@
 #define _GNU_SOURCE
 #include <string.h>
 
-#include "../hooks/hooks.h"
+#include "strict.h"
 
 enum {
     HOLD_TICKS = 3, /* so a send is held for 20 to 30 ms at most */

@@ -1,0 +1,21 @@
+/* The other end of a QP, as far as the shared facts show it. */
+#ifndef VERBCHECK_PEER_H
+#define VERBCHECK_PEER_H
+
+#include "../model/model.h"
+#include "share.h"
+
+void peer_publish(struct qp *qp);
+uint64_t receive_bound(struct qp *qp);
+void publish_receive_bounds(void);
+void peer_look_ahead(void);
+void peer_disconnect(struct qp *qp);
+unsigned peer_unseen_count(void);
+
+/* Looks for the peer, if it has not been found. Returns a live one that disagrees with this QP. */
+const struct fact *peer_search(struct qp *qp);
+const struct fact *peer_fact(const struct qp *qp); /* as last read; NULL with no view of the peer */
+const struct fact *peer_confirm(struct qp *qp);    /* read afresh, from a process that is alive */
+struct qp *local_peer(const struct qp *qp);        /* if it is in this process */
+
+#endif

@@ -1,0 +1,31 @@
+/* That no two outstanding requests land on the same bytes. */
+#define _GNU_SOURCE
+#include "rules.h"
+
+RULE(BUFFER_OVERLAP, "buffer-overlap", "two outstanding requests write the same bytes",
+     "read_loop");
+
+static void check_landing(struct request *request)
+{
+    for (int i = 0; i < request->span_count; i++) {
+        const struct span *span = &request->spans[i];
+        const struct span *other = span->host && !span->claim ? claim_holder(span) : NULL;
+
+        if (other)
+            report_warning(&BUFFER_OVERLAP, &other->owner->origin,
+                           "give each outstanding receive, READ and atomic its own bytes",
+                           REQUEST_FORMAT " lands on " SPAN_FORMAT ", while " REQUEST_FORMAT
+                                          " is outstanding on " SPAN_FORMAT,
+                           REQUEST_ARGS(request), SPAN_ARGS(span), REQUEST_ARGS(other->owner),
+                           SPAN_ARGS(other));
+    }
+}
+ON(receive_posted, check_landing);
+
+static void check_fetch(struct qp *qp, struct request *request, const struct ibv_send_wr *wr)
+{
+    (void)qp;
+    if (is_fetch(wr->opcode))
+        check_landing(request);
+}
+ON(send_posted, check_fetch);
