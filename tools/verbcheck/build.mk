@@ -16,7 +16,8 @@ verbcheck-cases: $(addprefix $(BUILD)/tests/verbcheck/,cases cases-O0 cases-stri
 $(BUILD)/obj/verbcheck/%.o: tools/verbcheck/%.c $(VERBCHECK_HEADERS) $(BUILD)/settings
 	@mkdir -p $(@D)
 	$(call SHOW,compile) $(VERBCHECK_CC) $(VERBCHECK_LTO) -fPIC -fno-plt -fvisibility=hidden \
-	    -c -o $@ $<
+	    $(VERBCHECK_FILE_FLAGS) -c -o $@ $<
+$(BUILD)/obj/verbcheck/hooks/dlsym.o: VERBCHECK_FILE_FLAGS := -O2 -foptimize-sibling-calls -fno-lto
 
 $(BUILD)/bin/verbcheck: $(VERBCHECK_LAUNCHER:tools/%.c=$(BUILD)/obj/%.o)
 	@mkdir -p $(@D)
@@ -25,7 +26,8 @@ $(BUILD)/bin/verbcheck: $(VERBCHECK_LAUNCHER:tools/%.c=$(BUILD)/obj/%.o)
 # Not linked with libibverbs: a process that uses no verbs should not have to load it.
 $(BUILD)/lib/verbslab/libverbcheck.so: $(VERBCHECK_LIBRARY:tools/%.c=$(BUILD)/obj/%.o)
 	@mkdir -p $(@D)
-	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -shared -o $@ $^ -ldl
+	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -shared \
+	    -Wl,--hash-style=both -o $@ $^ -ldl
 
 # The cases are built three ways, because each finds its source lines differently.
 $(BUILD)/tests/verbcheck/cases: VERBCHECK_CASE_FLAGS := -O2 -g -fno-optimize-sibling-calls
@@ -35,7 +37,7 @@ $(addprefix $(BUILD)/tests/verbcheck/,cases cases-O0 cases-stripped): $(VERBCHEC
 		$(wildcard tests/verbcheck/cases/*.h) $(BUILD)/settings
 	@mkdir -p $(@D)
 	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_CASE_FLAGS) $(LDFLAGS) -o $@ \
-	    $(VERBCHECK_CASES) -libverbs
+	    $(VERBCHECK_CASES) -lrdmacm -libverbs
 
 $(BUILD)/tests/verbcheck/units: tests/verbcheck/units.c $(BUILD)/obj/verbcheck/base/util.o
 	@mkdir -p $(@D)

@@ -3,7 +3,10 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdint.h>
 #include <time.h>
+
+enum { NS_PER_SECOND = 1000000000, TRY_NS = 100000000 };
 
 static struct call {
     struct origin origin;
@@ -16,6 +19,7 @@ static _Thread_local struct {
     int saved_errno;
     int *errno_address; /* `errno` is a call into libc, and a spinning program pays for each */
     int cancel_state;
+    struct call outer; /* its frame is NULL outside of one */
 } thread __attribute__((tls_model("initial-exec")));
 
 /* A thread cancelled in the middle of a report would take the lock with it. */
@@ -33,7 +37,54 @@ static inline void take_lock(void)
 void enter(const char *verb, void *pc, void *frame)
 {
     take_lock();
+    if ((uintptr_t)frame > (uintptr_t)thread.outer.frame) /* a longjmp has left it */
+        thread.outer.frame = NULL;
+    if (thread.outer.frame && verb)
+        current = (struct call){thread.outer.origin, NULL};
+    else
+        current = (struct call){{verb, pc, NULL}, frame};
+}
+
+bool try_enter(const char *verb, void *pc, void *frame)
+{
+    struct timespec limit;
+    int error = errno;
+
+    clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec += (limit.tv_nsec + TRY_NS) / NS_PER_SECOND;
+    limit.tv_nsec = (limit.tv_nsec + TRY_NS) % NS_PER_SECOND;
+    if (thread.depth++ > 0 || pthread_mutex_timedlock(&lock, &limit) != 0) {
+        thread.depth--;
+        return false;
+    }
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &thread.cancel_state);
+    thread.errno_address = &errno;
+    thread.saved_errno = error;
     current = (struct call){{verb, pc, NULL}, frame};
+    return true;
+}
+
+void begin_outer_call(void *frame)
+{
+    thread.outer = (struct call){this_call(), frame};
+}
+
+void end_outer_call(void)
+{
+    thread.outer.frame = NULL;
+}
+
+bool in_outer_call(void)
+{
+    return thread.outer.frame;
+}
+
+struct origin blame(struct origin origin)
+{
+    struct origin old = this_call();
+
+    current.origin = origin;
+    return old;
 }
 
 void enter_unprompted(void)

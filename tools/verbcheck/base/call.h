@@ -25,10 +25,21 @@ struct origin this_call(void);
 
 void enter(const char *verb, void *pc, void *frame);
 void enter_unprompted(void);
+/* For a signal handler, or a hook that an allocator may call with its own lock held. Gives up if
+ * this thread has the lock, or another keeps it for long. */
+bool try_enter(const char *verb, void *pc, void *frame);
 void leave(void); /* errno is again what it was at ENTER, or at the last keep_errno */
 void keep_errno(void);
 bool inside_checker(void);
 void nap_unlocked(long microseconds);
 const void *this_thread(void);
+
+/* Between these two, the calls that librdmacm makes count as the program's call to librdmacm. */
+void begin_outer_call(void *frame);
+void end_outer_call(void);
+bool in_outer_call(void);
+
+/* Makes an earlier call the one being checked. Returns the one that was. */
+struct origin blame(struct origin origin);
 
 #endif

@@ -10,10 +10,11 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-/* The function of this name in libibverbs, or the next one in the search order. Both are looked
+/* The function of this name in rdma-core, or the next one in the search order. Both are looked
  * up at first use, so a process that never touches verbs does not load libibverbs. */
 #define REAL(name) LAZY(name, find_verb)
 #define NEXT(name) LAZY(name, find_next)
+#define LOADER(name) LAZY(name, find_in_loader) /* for dlsym and dlvsym */
 #define LAZY(name, find)                                                                           \
     __extension__({                                                                                \
         static void *_Atomic address;                                                              \
@@ -23,6 +24,9 @@
     })
 
 void *find_verb(const char *name);
+void *find_verb_if_any(const char *name); /* NULL in an rdma-core that is too old for it */
 void *find_next(const char *name);
+void *find_in_loader(const char *name);
+void *find_hook(const char *name); /* in this library, or NULL */
 
 #endif

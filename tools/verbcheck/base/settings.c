@@ -1,10 +1,12 @@
 #define _GNU_SOURCE
 #include "settings.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 struct settings settings;
@@ -32,6 +34,7 @@ void settings_load(void)
     settings.launched = (pid_t)number_from(ENV_LAUNCHED, 0);
     settings.trace = text_from(ENV_TRACE);
     settings.share = text_from(ENV_SHARE);
+    settings.verdicts = text_from(ENV_VERDICTS);
     settings.disabled = text_from(ENV_DISABLE);
 }
 
@@ -60,4 +63,31 @@ bool expand_file_name(const char *pattern, char *name, size_t size)
             return false;
     }
     return used < size;
+}
+
+void tell_launcher(enum verdict verdict)
+{
+    int fd = settings.verdicts ? open(settings.verdicts, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
+
+    /* Once the launcher has gone, its pid may be another's. Only its file has seals. */
+    if (fd >= 0 && fcntl(fd, F_GET_SEALS) == (F_SEAL_SHRINK | F_SEAL_SEAL))
+        dprintf(fd, "%c", verdict);
+    if (fd >= 0)
+        close(fd);
+}
+
+bool trace_may_replace(const char *name)
+{
+    static const char header[] = "{\"event\":\"header\",\"t\":0,\"format\":\"verbcheck-trace\"";
+    char start[sizeof header] = "";
+    struct stat status;
+
+    if (stat(name, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
+        return true;
+
+    int fd = open(name, O_RDONLY | O_CLOEXEC);
+    bool is_trace = fd >= 0 && read(fd, start, sizeof start - 1) > 0 && strcmp(start, header) == 0;
+    if (fd >= 0)
+        close(fd);
+    return is_trace;
 }

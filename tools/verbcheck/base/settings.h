@@ -14,6 +14,10 @@
 #define ENV_TRACE "VERBCHECK_TRACE"
 #define ENV_LAUNCHED "VERBCHECK_PID"
 #define ENV_SHARE "VERBCHECK_SHARE"
+#define ENV_VERDICTS "VERBCHECK_VERDICTS"
+
+/* With --error-exitcode, each checked process appends these to a file that the launcher reads. */
+enum verdict { VERDICT_CHECKED = 'c', VERDICT_ERROR = 'e' };
 
 struct settings {
     bool strict;
@@ -22,6 +26,7 @@ struct settings {
     const char *disabled; /* names of rules, between commas */
     const char *trace;
     const char *share;
+    const char *verdicts;
     pid_t launched; /* the process that the launcher became */
 };
 
@@ -29,6 +34,10 @@ extern struct settings settings;
 
 void settings_load(void);
 const char *host_name(void);
+void tell_launcher(enum verdict verdict);
+
+/* False for a regular file that holds anything but a trace. */
+bool trace_may_replace(const char *name);
 
 /* Expands %p, %h and %% in a file name. False for any other % sequence, or when it does not fit. */
 bool expand_file_name(const char *pattern, char *name, size_t size);

@@ -87,6 +87,10 @@ bool completion_polled(struct cq *cq, const struct ibv_wc *wc)
         copy = *request;
         covered = retire(qp, request, succeeded);
     }
+    if (!request && !succeeded && wc->status != IBV_WC_WR_FLUSH_ERR)
+        note_failure(NULL, "docs/errors.md lists the causes of each status",
+                     "wr_id %s on QP %u failed with %s (status %d)", wr_id_name(wc->wr_id).chars,
+                     wc->qp_num, status_name(wc->status), wc->status);
     trace_completion(cq, wc, qp, request ? &copy : NULL, covered);
     if (request && !succeeded && !qp->failed) {
         if (qp->ibv->qp_type == IBV_QPT_RC)

@@ -1,5 +1,6 @@
 /* Creating and destroying CQs and completion channels. */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <stdlib.h>
 
 #include "hooks.h"
@@ -35,12 +36,13 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
                                     struct ibv_comp_channel *channel, int comp_vector)
 {
     struct ibv_cq *cq = REAL(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
+    int error = errno;
 
     ENTER("ibv_create_cq");
     if (cq)
         cq_add(cq);
     else
-        explain_cq_failure(context, cqe, comp_vector);
+        explain_cq_failure(context, cqe, comp_vector, error);
     leave();
     return cq;
 }
@@ -61,7 +63,7 @@ struct ibv_cq_ex *hook_create_cq_ex(struct ibv_context *context, struct ibv_cq_i
         cq = device->create_cq_ex(context, attr);
         keep_errno();
         if (!cq)
-            explain_cq_failure(context, attr->cqe, attr->comp_vector);
+            explain_cq_failure(context, attr->cqe, attr->comp_vector, errno);
     }
     leave();
     return cq;
@@ -83,12 +85,13 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
     }
     leave();
 
-    int result = REAL(ibv_destroy_cq)(ibv);
+    int result = POISONING(REAL(ibv_destroy_cq)(ibv));
     ENTER("ibv_destroy_cq");
     if (cq && result == 0)
         cq_forget(cq);
     else if (cq)
         map_put(&cqs, (uintptr_t)ibv, cq);
+    explain_release(result);
     leave();
     return result;
 }
@@ -106,6 +109,8 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
         map_put(&channels, (uintptr_t)channel, record);
         leave();
     }
+    IF_FAILED("ibv_create_comp_channel", !channel, errno,
+              "no file descriptor is left; see ulimit -n", "on %s", context->device->name);
     return channel;
 }
 
@@ -116,12 +121,13 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 
     check_channel_unused(channel);
 
-    int result = REAL(ibv_destroy_comp_channel)(channel);
+    int result = POISONING(REAL(ibv_destroy_comp_channel)(channel));
     keep_errno();
     if (result == 0) {
         free(map_get(&channels, key));
         map_remove(&channels, key);
     }
+    explain_release(result);
     leave();
     return result;
 }
@@ -136,6 +142,8 @@ int hook_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
     keep_errno();
     if (cq && result == 0)
         cq_armed(cq, solicited_only);
+    if (result)
+        note_failed_call(result, BROKEN_CQ, "on CQ %u", cq ? cq->id : 0);
     leave();
     return result;
 }

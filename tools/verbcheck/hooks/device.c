@@ -1,6 +1,7 @@
 /* Opening a device, and its asynchronous events. Posting, polling and arming are inline functions
  * that jump through the context, so they are hooked by rewriting its pointers. */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <stdlib.h>
 
 #include "hooks.h"
@@ -29,6 +30,9 @@ static void hook_context(struct ibv_context *context)
     HOOK_EXTENDED(create_cq_ex)
     HOOK_EXTENDED(create_qp_ex)
     HOOK_EXTENDED(create_srq_ex)
+    HOOK_EXTENDED(query_port)
+    HOOK_EXTENDED(alloc_null_mr)
+    HOOK_EXTENDED(reg_dm_mr)
     map_put(&devices, (uintptr_t)context, device);
     if (device->iwarp)
         note_once("%s is an iWARP device: QP states, addresses and the peer are not checked",
@@ -45,6 +49,9 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
         hook_context(context);
         leave();
     }
+    IF_FAILED("ibv_open_device", !context, errno,
+              "its file in /dev/infiniband is missing, or this user may not open it", "%s",
+              device->name);
     return context;
 }
 
@@ -62,6 +69,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 /* Closing a device releases whatever was left on it. */
 static void forget_device(struct ibv_context *context, struct device *device)
 {
+    check_lost_memory();
     FORGET_ALL(qp, qps, item->device == device, qp_forget)
     FORGET_ALL(srq, srqs, item->queue.device == device, srq_forget)
     FORGET_ALL(cq, cqs, item->device == device, cq_forget)
@@ -135,5 +143,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
         async_event_taken(event);
         leave();
     }
+    IF_FAILED("ibv_get_async_event", result && errno != EAGAIN && errno != EINTR, errno,
+              "the device was closed or removed", "on descriptor %d", context->async_fd);
     return result;
 }

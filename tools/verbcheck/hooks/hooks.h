@@ -7,6 +7,21 @@
 #include "../rules/rules.h"
 #include "../strict/strict.h"
 
+/* Notes a failure in a hook that does not otherwise take the lock. */
+#define IF_FAILED(verb, failed, error, ...)                                                        \
+    do {                                                                                           \
+        if ((failed) && !inside_checker()) {                                                       \
+            int its_error = (error);                                                               \
+            ENTER(verb);                                                                           \
+            process_uses_verbs();                                                                  \
+            note_failed_call(its_error, __VA_ARGS__);                                              \
+            leave();                                                                               \
+        }                                                                                          \
+    } while (0)
+
+#define BROKEN_CQ                                                                                  \
+    "the CQ overflowed, or the device failed; look for an asynchronous event, and at dmesg"
+
 /* process.c: start, fork, exit, and the checker's own thread. */
 void process_uses_verbs(void);
 void process_start_watch(void);
@@ -16,6 +31,8 @@ extern _Atomic bool verbs_in_use; /* may be read without the lock */
 struct ibv_cq_ex *hook_create_cq_ex(struct ibv_context *, struct ibv_cq_init_attr_ex *);
 struct ibv_qp *hook_create_qp_ex(struct ibv_context *, struct ibv_qp_init_attr_ex *);
 struct ibv_srq *hook_create_srq_ex(struct ibv_context *, struct ibv_srq_init_attr_ex *);
+struct ibv_mr *hook_alloc_null_mr(struct ibv_pd *);
+struct ibv_mr *hook_reg_dm_mr(struct ibv_pd *, struct ibv_dm *, uint64_t, size_t, unsigned);
 void cq_forget(struct cq *cq);
 void qp_forget(struct qp *qp);
 void qp_set_state(struct qp *qp, enum ibv_qp_state state);
@@ -23,6 +40,9 @@ void qp_refresh_state(struct qp *qp); /* asks the device */
 void srq_forget(struct srq *srq);
 void region_forget(struct region *region);
 int hook_req_notify_cq(struct ibv_cq *, int);
+
+/* plain.c */
+int hook_query_port(struct ibv_context *, uint8_t, struct ibv_port_attr *, size_t);
 
 /* post.c and post_ex.c: the two ways to post. */
 int hook_post_send(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);

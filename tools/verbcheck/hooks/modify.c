@@ -65,11 +65,16 @@ static int modify(struct qp *qp, struct ibv_qp_attr *attr, int mask)
     int result = REAL(ibv_modify_qp)(qp->ibv, attr, mask);
     keep_errno();
     if (result == 0) {
-        if (checked)
+        qp->by_cm |= in_outer_call();
+        if (checked && qp->ibv->qp_type != IBV_QPT_UD)
             record_attributes(qp, attr, mask);
         if (mask & IBV_QP_STATE) {
             qp_set_state(qp, attr->qp_state);
             qp->modified_at = this_call();
+        }
+        if (qp->ibv->qp_type == IBV_QPT_UD && qp->state != IBV_QPS_RESET) {
+            datagram_publish(qp, attr, mask);
+            process_start_watch();
         }
     } else if (checked) {
         qp_refresh_state(qp);
@@ -87,8 +92,12 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_
 {
     ENTER("ibv_modify_qp");
     struct qp *qp = record_of(&qps, ibv);
-    int result = qp ? modify(qp, attr, attr_mask) : 0;
+    int result = qp ? modify(qp, attr, attr_mask) : REAL(ibv_modify_qp)(ibv, attr, attr_mask);
 
+    if (!qp)
+        keep_errno();
+    if (result)
+        explain_modify_failure(ibv, attr, attr_mask, result);
     leave();
-    return qp ? result : REAL(ibv_modify_qp)(ibv, attr, attr_mask);
+    return result;
 }

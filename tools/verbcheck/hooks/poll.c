@@ -43,6 +43,8 @@ int hook_poll_cq(struct ibv_cq *ibv, int wanted, struct ibv_wc *wc)
         nap_unlocked(10);
 
     int count = settings.strict ? poll_strictly(cq, wanted, wc) : poll_plainly(cq, wanted, wc);
+    if (count < 0)
+        note_failed_call(count, BROKEN_CQ, "on CQ %u", cq->id);
     leave();
     return count;
 }

@@ -44,6 +44,8 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
         current_polled(cq, ex);
     else
         cq->open_batches--;
+    if (result && result != ENOENT)
+        note_failed_call(result, BROKEN_CQ, "on CQ %u", cq->id);
     leave();
     return result;
 }

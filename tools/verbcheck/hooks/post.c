@@ -7,6 +7,8 @@
 
 #include "hooks.h"
 
+#define UNCHECKED_POST "ENOMEM means a full queue, and EINVAL a wrong state or request"
+
 static void describe_send(struct request *request, const struct qp *qp,
                           const struct ibv_send_wr *wr)
 {
@@ -52,6 +54,7 @@ struct request *admit_send(struct qp *qp, const struct ibv_send_wr *wr)
     if (!qp->peer.wanted && qp->ibv->qp_type != IBV_QPT_UD &&
         (qp->state >= IBV_QPS_RTS || qp->device->iwarp)) {
         qp->peer.wanted = true;
+        qp->peer.first_send = request->origin;
         check_peer(qp);
     }
     NOTIFY(send_posted, qp, request, wr);
@@ -70,6 +73,8 @@ static struct request *admit_receive(struct queue *queue, const struct ibv_recv_
         spans_attach(request);
         NOTIFY(receive_posted, request);
     }
+    if (queue->qp)
+        datagram_receive_posted(queue->qp);
     return request;
 }
 
@@ -95,8 +100,10 @@ void settle_posts(struct request *first, size_t accepted, int result, uint64_t t
             trace_post(request, 0, time, --later, later_signaled);
             continue;
         }
-        if (index == accepted)
+        if (index == accepted) {
+            explain_refusal(request, result);
             trace_post(request, result, time, later, later_signaled);
+        }
         if (queue->qp && needs_receive(request->opcode))
             queue->qp->peer.sends--;
         ledger_remove(request);
@@ -142,11 +149,10 @@ static int post_strictly(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_
             break;
 
         struct request *request = admit_send(qp, wr);
-        if (strict_refuses(request))
-            result = ENOMEM;
-        else if (strict_can_hold(qp, wr))
+        result = strict_refusal(qp, request, wr);
+        if (!result && strict_can_hold(qp, wr))
             strict_hold(qp, wr);
-        else
+        else if (!result)
             result = qp->device->real.post_send(qp->ibv, &single, &refused);
         settle_posts(request, !result, result, time);
         if (result && bad)
@@ -175,6 +181,8 @@ int hook_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_w
                       ibv->qp_num);
         result = device->real.post_send(ibv, wr, bad);
         keep_errno();
+        if (result)
+            note_failed_call(result, UNCHECKED_POST, "on QP %u", ibv->qp_num);
     } else {
         result = settings.strict ? post_strictly(qp, wr, bad) : post_chain(qp, wr, bad);
     }
@@ -204,6 +212,8 @@ static int finish_receives(struct request *first, struct ibv_recv_wr *wr, struct
         if (result == ENOMEM && may_overcount(first->queue))
             explain_full_srq(first->queue);
         settle_posts(first, accepted, result, time);
+    } else if (result) {
+        note_failed_call(result, UNCHECKED_POST, "on a queue that is not checked");
     }
     leave();
     return result;

@@ -2,7 +2,6 @@
  * at ibv_wr_complete the batch is checked like a chain. The lock is held from ibv_wr_start to the
  * end of the batch, as the provider's own is. */
 #define _GNU_SOURCE
-#include <errno.h>
 #include <stdlib.h>
 
 #include "hooks.h"
@@ -143,19 +142,20 @@ static void wr_abort(struct ibv_qp_ex *ex)
 static int complete_batch(struct qp *qp)
 {
     struct request *first = NULL;
-    bool refuse = false, hold = settings.strict;
+    int refuse = 0;
+    bool hold = settings.strict;
     size_t count = 0;
 
     for (const struct ibv_send_wr *wr = qp->batch.head; wr; wr = wr->next, count++) {
         struct request *request = admit_send(qp, wr);
 
         first = first ? first : request;
-        refuse |= strict_refuses(request);
+        refuse = refuse ? refuse : strict_refusal(qp, request, wr);
         hold &= strict_can_hold(qp, wr);
     }
 
     uint64_t time = trace_time();
-    int result = refuse ? ENOMEM : 0;
+    int result = refuse;
     if (refuse || hold)
         qp->real_ex.wr_abort(qp->ex);
     else

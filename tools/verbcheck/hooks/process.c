@@ -1,11 +1,13 @@
-/* The life of the checked process: start, fork and exit, and the checker's own thread, which
- * does what cannot wait for the program's next call. */
+/* The life of the checked process: its start, fork, the ways to end, and the checker's own thread,
+ * which does what cannot wait for the program's next call. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "hooks.h"
@@ -15,6 +17,15 @@ enum { TICK_US = 250000, STRICT_TICK_US = 10000 };
 _Atomic bool verbs_in_use;
 
 static bool watching, loaded;
+static pid_t checked_pid; /* until the summary is out */
+static int exit_status;
+static void (*next_exit)(int); /* found early: the search is not safe in a signal handler */
+
+#define SIGNAL(name) [name] = #name
+static const char *const fatal_signals[] = {SIGNAL(SIGHUP),  SIGNAL(SIGINT),  SIGNAL(SIGQUIT),
+                                            SIGNAL(SIGILL),  SIGNAL(SIGABRT), SIGNAL(SIGBUS),
+                                            SIGNAL(SIGFPE),  SIGNAL(SIGSEGV), SIGNAL(SIGPIPE),
+                                            SIGNAL(SIGALRM), SIGNAL(SIGTERM)};
 
 static void *watch(void *unused)
 {
@@ -59,11 +70,14 @@ void process_start_watch(void)
 /* The child keeps the records, which the hooks in inherited objects need, and nothing else. */
 static void after_fork_in_child(void)
 {
-    MAP_EACH (qp, qp, &qps)
-        wr_list_clear(&qp->held);
+    if (settings.strict)
+        MAP_EACH (qp, qp, &qps)
+            qp->held = (struct wr_list){0};
     share_stop(false);
     trace_abandon();
     report_reset();
+    failures_reset();
+    last_fork.origin.verb = NULL;
     verbs_in_use = watching = false;
     leave();
 }
@@ -74,9 +88,78 @@ __attribute__((constructor)) static void load(void)
     if (loaded)
         return;
     loaded = true;
+    if (getenv(ENV_LAUNCHED))
+        next_exit = NEXT(_exit);
     settings_load();
     report_disable(settings.disabled);
     pthread_atfork(enter_unprompted, leave, after_fork_in_child);
+}
+
+EXPORT pid_t fork(void)
+{
+    if (verbs_in_use && !inside_checker()) {
+        ENTER("fork");
+        fork_announced();
+        leave();
+    }
+    return NEXT(fork)();
+}
+
+/* No clean-up is safe here. The trace gets no `end`: that stands for a run that was whole. */
+static void end_abruptly(int status, const char *signal)
+{
+    if (getpid() != checked_pid)
+        return;
+    checked_pid = 0;
+
+    bool locked = try_enter(NULL, NULL, NULL);
+    trace_last_words();
+    print_summary((struct ending){status, signal, locked, locked ? peer_unseen_count() : 0});
+    if (locked)
+        leave();
+}
+
+static void on_fatal_signal(int number, siginfo_t *info, void *context)
+{
+    (void)context;
+    if (number == SIGSEGV && info->si_code == SEGV_MAPERR && last_fork.fault &&
+        getpid() != checked_pid)
+        *last_fork.fault = (uintptr_t)info->si_addr;
+    end_abruptly(0, fatal_signals[number]);
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+/* Only signals that the program has left at their default, which is to end it. */
+static void catch_fatal_signals(void)
+{
+    struct sigaction old, ours = {.sa_sigaction = on_fatal_signal, .sa_flags = SA_SIGINFO};
+
+    sigfillset(&ours.sa_mask);
+    for (int number = 1; number < (int)LENGTH(fatal_signals); number++)
+        if (fatal_signals[number] && sigaction(number, NULL, &old) == 0 &&
+            old.sa_handler == SIG_DFL)
+            sigaction(number, &ours, NULL);
+}
+
+EXPORT void _exit(int status)
+{
+    end_abruptly(status & 0xff, NULL);
+    if (next_exit)
+        next_exit(status);
+    for (;;)
+        syscall(SYS_exit_group, status);
+}
+
+EXPORT void _Exit(int status)
+{
+    _exit(status);
+}
+
+static void remember_status(int status, void *unused)
+{
+    (void)unused;
+    exit_status = status & 0xff;
 }
 
 void process_uses_verbs(void)
@@ -85,6 +168,10 @@ void process_uses_verbs(void)
         return;
     load();
     verbs_in_use = true;
+    checked_pid = getpid();
+    tell_launcher(VERDICT_CHECKED);
+    on_exit(remember_status, NULL);
+    catch_fatal_signals();
     trace_open();
     if (settings.strict || settings.trace)
         process_start_watch();
@@ -96,13 +183,16 @@ __attribute__((destructor)) static void finish(void)
     if (verbs_in_use) {
         strict_release_all();
         share_stop(true);
-        report_summary(peer_unseen_count());
+        check_lost_memory();
+        checked_pid = 0;
+        print_summary((struct ending){exit_status, NULL, true, peer_unseen_count()});
+        trace_end(report_total(ERROR), report_total(WARNING));
     } else if (getpid() == settings.launched) {
         note_once("%s itself opened no RDMA device, so nothing in it was checked",
                   program_invocation_short_name);
     }
 
-    bool override = settings.error_exitcode && report_error_count();
+    bool override = settings.error_exitcode && report_total(ERROR);
     leave();
     if (override) {
         fflush(NULL);

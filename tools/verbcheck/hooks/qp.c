@@ -1,5 +1,6 @@
 /* Creating and destroying QPs. */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -33,10 +34,12 @@ static bool is_understood(const struct ibv_qp *ibv)
     return true;
 }
 
-static struct qp *qp_add(struct ibv_qp *ibv, const struct ibv_qp_cap *granted, bool signal_all)
+static struct qp *qp_add(struct ibv_qp *ibv, struct ibv_qp_cap *granted, struct ibv_qp_cap asked,
+                         bool signal_all)
 {
     if (!is_understood(ibv))
         return NULL;
+    strict_limit_qp(granted, asked);
 
     struct qp *qp = allocate(sizeof *qp);
     qp->ibv = ibv;
@@ -71,14 +74,15 @@ void qp_forget(struct qp *qp)
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
-    struct ibv_qp_cap wanted = qp_init_attr->cap;
+    struct ibv_qp_init_attr wanted = *qp_init_attr;
     struct ibv_qp *qp = REAL(ibv_create_qp)(pd, qp_init_attr);
+    int error = errno;
 
     ENTER("ibv_create_qp");
     if (qp)
-        qp_add(qp, &qp_init_attr->cap, qp_init_attr->sq_sig_all);
+        qp_add(qp, &qp_init_attr->cap, wanted.cap, wanted.sq_sig_all);
     else
-        explain_qp_failure(pd->context, &wanted, qp_init_attr->srq);
+        explain_qp_failure(pd->context, &wanted, error);
     leave();
     return qp;
 }
@@ -87,14 +91,18 @@ struct ibv_qp *hook_create_qp_ex(struct ibv_context *context, struct ibv_qp_init
 {
     ENTER("ibv_create_qp_ex");
     struct device *device = record_of(&devices, context);
-    struct ibv_qp_cap wanted = attr->cap;
+    struct ibv_qp_init_attr wanted = {.send_cq = attr->send_cq,
+                                      .recv_cq = attr->recv_cq,
+                                      .srq = attr->srq,
+                                      .cap = attr->cap,
+                                      .qp_type = attr->qp_type};
     struct ibv_qp *ibv = device->create_qp_ex(context, attr);
 
     keep_errno();
     if (!ibv)
-        explain_qp_failure(context, &wanted, attr->srq);
+        explain_qp_failure(context, &wanted, errno);
 
-    struct qp *qp = ibv ? qp_add(ibv, &attr->cap, attr->sq_sig_all) : NULL;
+    struct qp *qp = ibv ? qp_add(ibv, &attr->cap, wanted.cap, attr->sq_sig_all) : NULL;
     if (qp && (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) {
         if (attr->send_ops_flags & ~(uint64_t)KNOWN_SEND_OPS) {
             ledger_give_up(&qp->sq, "it allows ibv_wr_* operations that verbcheck does not know");
@@ -105,6 +113,30 @@ struct ibv_qp *hook_create_qp_ex(struct ibv_context *context, struct ibv_qp_init
     }
     leave();
     return ibv;
+}
+
+EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_mask,
+                        struct ibv_qp_init_attr *init_attr)
+{
+    int result = REAL(ibv_query_qp)(ibv, attr, attr_mask, init_attr);
+
+    IF_FAILED("ibv_query_qp", result, result,
+              "the QP was destroyed, or the device cannot report an attribute of the mask",
+              "QP %u, mask 0x%x", ibv->qp_num, attr_mask);
+    if (result == 0 && settings.strict && !inside_checker()) {
+        ENTER("ibv_query_qp");
+        const struct qp *qp = record_of(&qps, ibv);
+
+        if (qp) {
+            struct ibv_qp_cap cap = {qp->sq.capacity, qp->rq.capacity, qp->sq.max_sge,
+                                     qp->rq.max_sge, qp->max_inline};
+
+            strict_limit_qp(&attr->cap, cap);
+            strict_limit_qp(&init_attr->cap, cap);
+        }
+        leave();
+    }
+    return result;
 }
 
 /* The real call may block, so it runs unlocked, with the record already out of reach. */
@@ -123,12 +155,13 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
     }
     leave();
 
-    int result = REAL(ibv_destroy_qp)(ibv);
+    int result = POISONING(REAL(ibv_destroy_qp)(ibv));
     if (qp) {
         ENTER("ibv_destroy_qp");
         if (result == 0) {
             qp_forget(qp);
         } else {
+            explain_release(result);
             map_put(&qps, (uintptr_t)ibv, qp);
             ledger_give_up(&qp->sq, "the QP outlived ibv_destroy_qp");
             ledger_give_up(receive_queue(qp), "the QP outlived ibv_destroy_qp");

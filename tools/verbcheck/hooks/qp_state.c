@@ -28,6 +28,10 @@ void qp_set_state(struct qp *qp, enum ibv_qp_state state)
     qp->failed = state == IBV_QPS_ERR || state == IBV_QPS_SQE;
     if (state == IBV_QPS_RTR)
         qp->sq.cq->connected = qp->rq.cq->connected = true;
+    if (qp->failed && qp->self.kind == FACT_QP && qp->fact) {
+        qp->self.qp.failed = true;
+        share_put(&qp->fact, &qp->self);
+    }
     trace_state(qp, from);
 }
 

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #undef _FORTIFY_SOURCE /* it would define poll inline */
 
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/epoll.h>
@@ -58,6 +59,8 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ib
     leave();
 
     int result = REAL(ibv_get_cq_event)(channel, ibv, cq_context);
+    IF_FAILED("ibv_get_cq_event", result && errno != EAGAIN && errno != EINTR, errno,
+              "the channel was closed, or the device removed", "on descriptor %d", channel->fd);
     if (result != 0)
         return result;
 

@@ -1,5 +1,6 @@
 /* Creating, resizing and destroying shared receive queues. */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -32,12 +33,15 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 {
     struct ibv_srq_attr wanted = srq_init_attr->attr;
     struct ibv_srq *srq = REAL(ibv_create_srq)(pd, srq_init_attr);
+    int error = errno;
 
     ENTER("ibv_create_srq");
-    if (srq)
+    if (srq) {
+        strict_limit_srq(&srq_init_attr->attr, wanted);
         srq_add(srq, &srq_init_attr->attr);
-    else
-        explain_srq_failure(pd->context, &wanted);
+    } else {
+        explain_srq_failure(pd->context, &wanted, error);
+    }
     leave();
     return srq;
 }
@@ -50,7 +54,12 @@ struct ibv_srq *hook_create_srq_ex(struct ibv_context *context, struct ibv_srq_i
 
     note_once("XRC and tag-matching SRQs are not checked");
     leave();
-    return device->create_srq_ex(context, attr);
+
+    struct ibv_srq *srq = device->create_srq_ex(context, attr);
+    IF_FAILED("ibv_create_srq_ex", !srq, errno, "the device lacks this type of SRQ, or this size",
+              "type %d, max_wr %u, max_sge %u", attr->srq_type, attr->attr.max_wr,
+              attr->attr.max_sge);
+    return srq;
 }
 
 EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
@@ -63,6 +72,26 @@ EXPORT int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *srq_attr, in
     if (srq && result == 0 && (srq_attr_mask & IBV_SRQ_MAX_WR))
         srq->queue.capacity =
             REAL(ibv_query_srq)(ibv, &granted) ? srq_attr->max_wr : granted.max_wr;
+    if (result)
+        note_failed_call(result, "srq_limit may not pass max_wr, and few devices can resize an SRQ",
+                         "mask 0x%x, max_wr %u, srq_limit %u", srq_attr_mask, srq_attr->max_wr,
+                         srq_attr->srq_limit);
+    leave();
+    return result;
+}
+
+EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *srq_attr)
+{
+    int result = REAL(ibv_query_srq)(ibv, srq_attr);
+
+    ENTER("ibv_query_srq");
+    const struct srq *srq = record_of(&srqs, ibv);
+    if (result)
+        note_failed_call(result, "the SRQ was destroyed, or the device cannot report on it",
+                         "SRQ %u", srq ? srq->id : 0);
+    else if (srq)
+        strict_limit_srq(srq_attr,
+                         (struct ibv_srq_attr){srq->queue.capacity, srq->queue.max_sge, 0});
     leave();
     return result;
 }
@@ -80,13 +109,14 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
     }
     leave();
 
-    int result = REAL(ibv_destroy_srq)(ibv);
+    int result = POISONING(REAL(ibv_destroy_srq)(ibv));
+    ENTER("ibv_destroy_srq");
     if (srq && result == 0) {
-        ENTER("ibv_destroy_srq");
         if (map_get(&srqs, key) == srq) /* another thread's new SRQ may have the address by now */
             map_remove(&srqs, key);
         srq_forget(srq);
-        leave();
     }
+    explain_release(result);
+    leave();
     return result;
 }

@@ -1,5 +1,6 @@
 /* verbcheck: checks its options, puts them in the environment, and becomes the program with
- * libverbcheck.so preloaded. The pid, signals and terminal are therefore the program's own. */
+ * libverbcheck.so preloaded. The pid, signals and terminal are therefore the program's own,
+ * unless --error-exitcode makes the launcher stay as its parent. */
 #define _GNU_SOURCE
 #include <ctype.h>
 #include <dlfcn.h>
@@ -8,18 +9,16 @@
 #include <getopt.h>
 #include <libgen.h>
 #include <limits.h>
-#include <link.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../base/settings.h"
 #include "../output/report.h"
+#include "launcher.h"
 
-enum { WRONG_CALL = 2, CANNOT_RUN = 126, NOT_FOUND = 127 };
+static int error_exitcode;
 
 static const char usage[] =
     "Usage: verbcheck [OPTIONS] PROGRAM [ARGS]\n"
@@ -27,31 +26,12 @@ static const char usage[] =
     "\n"
     "  --strict            make the device as harsh as a conforming one may be\n"
     "  --seed N            seed for the choices that --strict makes (default 1)\n"
-    "  --error-exitcode N  exit with N (1 to 255) if there were errors\n"
+    "  --error-exitcode N  exit with N (1 to 255) if there were errors, or nothing was checked\n"
     "  --disable RULE,...  switch rules off\n"
     "  --trace FILE        write posts, completions and state changes as JSON lines;\n"
     "                      %p in FILE is the process id and %h the host name\n"
     "  --list-rules        list the rules\n"
     "  -h, --help          show this text\n";
-
-__attribute__((format(printf, 2, 3))) static _Noreturn void fail(int status, const char *format,
-                                                                 ...)
-{
-    va_list args;
-
-    va_start(args, format);
-    fputs("verbcheck: ", stderr);
-    vfprintf(stderr, format, args);
-    fputc('\n', stderr);
-    va_end(args);
-    exit(status);
-}
-
-static void set(const char *variable, const char *value)
-{
-    if (setenv(variable, value, 1) != 0)
-        fail(CANNOT_RUN, "cannot set %s: %s", variable, strerror(errno));
-}
 
 static void prepend(const char *variable, const char *value, char separator)
 {
@@ -144,6 +124,11 @@ static void set_trace(const char *pattern)
     bool exists = stat(name, &status) == 0;
     if (exists && S_ISDIR(status.st_mode))
         fail(WRONG_CALL, "cannot write the trace to %s: it is a folder; name a file", pattern);
+    if (!trace_may_replace(name))
+        fail(WRONG_CALL,
+             "will not write the trace over %s, which is not a trace; name another file, or remove "
+             "that one",
+             name);
     if (access(exists ? name : dirname(name), W_OK) != 0)
         fail(WRONG_CALL, "cannot write the trace to %s: %s; choose another place", pattern,
              strerror(errno));
@@ -186,6 +171,7 @@ static void parse_options(int argc, char **argv)
             break;
         case 'e':
             set_number(ENV_EXITCODE, "--error-exitcode", optarg, 1, 255);
+            error_exitcode = (int)strtol(optarg, NULL, 10);
             break;
         case 'd':
             disable_rules(optarg);
@@ -227,63 +213,6 @@ static void preload_library(void)
     prepend("ASAN_OPTIONS", "verify_asan_link_order=0", ':');
 }
 
-static const char *find_program(const char *name)
-{
-    static char path[PATH_MAX];
-    const char *folder = getenv("PATH");
-    struct stat status;
-
-    if (strchr(name, '/'))
-        return name;
-    for (folder = folder ? folder : "/usr/bin:/bin";; folder++) {
-        int length = (int)strcspn(folder, ":");
-
-        snprintf(path, sizeof path, "%.*s%s%s", length, folder, length ? "/" : "./", name);
-        if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0)
-            return path;
-        folder += length;
-        if (!*folder)
-            fail(NOT_FOUND, "%s is not on PATH; for a program in this folder write ./%s", name,
-                 name);
-    }
-}
-
-static bool is_static(int fd)
-{
-    ElfW(Ehdr) header;
-    ElfW(Phdr) segment;
-
-    if (read(fd, &header, sizeof header) != sizeof header ||
-        memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_phentsize != sizeof segment)
-        return false;
-    for (unsigned i = 0; i < header.e_phnum; i++) {
-        off_t offset = (off_t)(header.e_phoff + i * sizeof segment);
-
-        if (pread(fd, &segment, sizeof segment, offset) != sizeof segment ||
-            segment.p_type == PT_INTERP)
-            return false;
-    }
-    return true;
-}
-
-/* The loader would ignore the preload, and the run would look clean. */
-static void refuse_uncheckable(const char *path)
-{
-    struct stat status;
-    int fd = open(path, O_RDONLY | O_NONBLOCK);
-
-    if (fd < 0)
-        return;
-    if (is_static(fd))
-        fail(CANNOT_RUN, "%s is statically linked and cannot be checked; link it without -static",
-             path);
-    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-        (((status.st_mode & S_ISUID) && status.st_uid != getuid()) ||
-         ((status.st_mode & S_ISGID) && status.st_gid != getgid())))
-        fail(CANNOT_RUN, "%s is set-uid or set-gid and cannot be checked; run a plain copy", path);
-    close(fd);
-}
-
 int main(int argc, char **argv)
 {
     char pid[16];
@@ -295,6 +224,8 @@ int main(int argc, char **argv)
     const char *program = find_program(argv[optind]);
     refuse_uncheckable(program);
     preload_library();
+    if (error_exitcode)
+        supervise(program, error_exitcode);
     snprintf(pid, sizeof pid, "%d", (int)getpid());
     set(ENV_LAUNCHED, pid);
     execvp(program, argv + optind);

@@ -2,7 +2,7 @@
  *
  * Each span that the device will write has a claim in a tsearch(3) tree, and claims are disjoint.
  * Programs post the same buffers over and over, often between a message and their reply to it.
- * So a claim that is given up stays in the tree for a while, parked, where the next post of its
+ * So a claim that is given up stays in the tree, parked, where the next post of its
  * buffer takes it over without a search. */
 #define _GNU_SOURCE
 #include <search.h>
@@ -10,7 +10,7 @@
 
 #include "model.h"
 
-enum { PARKING_PLACES = 61 }; /* a prime, so that evenly spaced buffers spread over them all */
+enum { MOST_PARKED = 1 << 14 };
 
 struct claim {
     uintptr_t start, end;
@@ -18,7 +18,8 @@ struct claim {
 };
 
 static void *claims;
-static struct claim *parked[PARKING_PLACES];
+static struct map by_start; /* the same claims */
+static size_t parked;
 
 static struct claim bytes_of(const struct span *span)
 {
@@ -33,17 +34,13 @@ static int compare(const void *left, const void *right)
     return a->end <= b->start ? -1 : b->end <= a->start;
 }
 
-static struct claim **place_for(const struct claim *claim)
-{
-    return &parked[claim->start % PARKING_PLACES];
-}
-
 static void discard(struct claim *claim)
 {
     if (claim->holder)
         claim->holder->claim = NULL;
     else
-        *place_for(claim) = NULL;
+        parked--;
+    map_remove(&by_start, claim->start);
     tdelete(claim, &claims, compare);
     free(claim);
 }
@@ -54,20 +51,19 @@ void unclaim(struct span *span)
 
     if (!claim)
         return;
-    if (*place_for(claim))
-        discard(*place_for(claim));
-    *place_for(claim) = claim;
     claim->holder = NULL;
     span->claim = NULL;
+    if (++parked > MOST_PARKED)
+        discard(claim);
 }
 
 static struct claim *take_over(const struct claim *wanted)
 {
-    struct claim *claim = *place_for(wanted);
+    struct claim *claim = map_get(&by_start, wanted->start);
 
-    if (!claim || claim->start != wanted->start || claim->end != wanted->end)
+    if (!claim || claim->holder || claim->end != wanted->end)
         return NULL;
-    *place_for(claim) = NULL;
+    parked--;
     return claim;
 }
 
@@ -80,8 +76,10 @@ static struct claim *insert(const struct span *span)
     while ((found = tsearch(claim, &claims, compare))) {
         const struct span *other = (*found)->holder;
 
-        if (*found == claim)
+        if (*found == claim) {
+            map_put(&by_start, claim->start, claim);
             return claim;
+        }
         if (other && ledger_checkable(other->owner->queue) && !may_overcount(other->owner->queue))
             break;
         discard(*found);

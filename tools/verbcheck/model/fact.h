@@ -8,8 +8,11 @@ enum fact_kind {
     FACT_NONE,
     FACT_PROCESS, /* always in slot 0 */
     FACT_QP,
-    FACT_REGION
+    FACT_REGION,
+    FACT_DATAGRAM /* a UD QP */
 };
+
+enum { GIDS_SHARED = 12 };
 
 /* QPNs repeat between hosts. The LID counts only on a path with no global route. */
 struct endpoint {
@@ -24,17 +27,23 @@ struct fact {
         struct {
             uint64_t boot, host, beat; /* beat counts the rounds of receive_bound updates */
             uint32_t pid;
+            uint8_t behind; /* its regions have changed since they were written */
         } process;
         struct {
             struct endpoint own, peer;
             uint64_t receive_bound; /* no more messages than this can have found a receive */
             uint32_t send_psn, receive_psn;
-            uint8_t global, mtu, max_rd_atomic, max_dest_rd_atomic;
+            uint8_t global, mtu, max_rd_atomic, max_dest_rd_atomic, failed;
         } qp;
         struct {
             uint64_t iova, length;
-            uint32_t rkey;
+            uint32_t rkey, lkey;
         } region;
+        struct {
+            uint32_t qpn, qkey;
+            uint32_t addresses[GIDS_SHARED]; /* of its port, as address_hash() gives them */
+            uint8_t ready, has_had_receive;
+        } datagram;
     };
 };
 

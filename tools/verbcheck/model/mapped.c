@@ -27,17 +27,39 @@ static uintptr_t find_heap_start(void)
     return start ? start : UINTPTR_MAX;
 }
 
-/* Asking the kernel costs more than hashing a page. The heap spares us that: it shrinks only at
- * its end, and sbrk(0) makes no system call. */
-bool is_mapped(char *bytes, size_t size)
+/* The heap shrinks only at its end, and sbrk(0) makes no system call. */
+bool in_heap(const void *bytes, size_t size)
 {
-    static uintptr_t heap_start;
+    static _Atomic uintptr_t heap_start;
     uintptr_t start = (uintptr_t)bytes;
-    size_t offset = start & (getpagesize() - 1);
 
     if (!heap_start)
         heap_start = find_heap_start();
-    if (start >= heap_start && start + size <= (uintptr_t)sbrk(0))
+    return start >= heap_start && start + size <= (uintptr_t)NEXT(sbrk)(0);
+}
+
+/* Asking the kernel costs more than hashing a page. */
+bool is_mapped(char *bytes, size_t size)
+{
+    if (in_heap(bytes, size))
         return true;
+
+    size_t offset = (uintptr_t)bytes & (getpagesize() - 1);
     return msync(bytes - offset, offset + size, MS_ASYNC) == 0;
+}
+
+bool may_keep_its_pages(uintptr_t address)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char *line = NULL, *at;
+    size_t size = 0;
+    bool keeps = !maps;
+
+    while (maps && getline(&line, &size, maps) > 0) /* START-END rwxp ... */
+        if (strtoull(line, &at, 16) <= address && address < strtoull(at + 1, &at, 16))
+            keeps = at[4] == 's' || (at[1] == 'r' && at[2] != 'w');
+    free(line);
+    if (maps)
+        fclose(maps);
+    return keeps;
 }

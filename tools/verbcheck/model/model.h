@@ -12,7 +12,12 @@
 #include "../base/util.h"
 #include "fact.h"
 
+#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+#define POISONED_KEY (POISON * 0x01010101U)
+
 enum {
+    POISON = 0xa5, /* what --strict fills undefined bytes with */
+    GRH_BYTES = 40,
     OP_RECV = -1 /* beside enum ibv_wr_opcode */
 };
 
@@ -21,10 +26,20 @@ struct device {
     struct ibv_qp *(*create_qp_ex)(struct ibv_context *, struct ibv_qp_init_attr_ex *);
     struct ibv_cq_ex *(*create_cq_ex)(struct ibv_context *, struct ibv_cq_init_attr_ex *);
     struct ibv_srq *(*create_srq_ex)(struct ibv_context *, struct ibv_srq_init_attr_ex *);
+    int (*query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *, size_t);
+    struct ibv_mr *(*alloc_null_mr)(struct ibv_pd *);
+    struct ibv_mr *(*reg_dm_mr)(struct ibv_pd *, struct ibv_dm *, uint64_t, size_t, unsigned);
     uint32_t id;
     bool iwarp; /* the kernel connects such QPs, out of the checker's sight */
     struct map qps_by_number;
     struct map regions_by_lkey;
+};
+
+/* Pages that left the process while a region still pinned them. */
+struct loss {
+    uintptr_t start, end;
+    struct origin origin;
+    bool certain; /* otherwise a shared mapping may still show the same pages */
 };
 
 struct region {
@@ -35,6 +50,12 @@ struct region {
     char *host; /* where the CPU reads the first byte; NULL if it may not */
     size_t fact;
     size_t users; /* spans of outstanding requests */
+    uint64_t serial;
+    struct loss losses[3];
+    int loss_count;
+    bool loss_told;
+    struct ibv_mr *twin; /* see strict/grants.c */
+    uint32_t rkey;
     struct origin origin;
 };
 
@@ -128,7 +149,8 @@ struct qp {
     uint32_t number, max_inline, async_events;
     bool signal_all;
     bool failed; /* in the error state, where the device touches no buffer */
-    bool ambiguity_reported;
+    bool ambiguity_reported, by_cm;
+    enum ibv_mtu port_mtu; /* of a UD QP */
     enum ibv_qp_state state;
     struct origin origin, modified_at, rtr_at, rts_at;
 
@@ -139,7 +161,10 @@ struct qp {
         struct sheet *sheet; /* NULL while there is no view of the peer */
         size_t slot;
         unsigned searches, reloads;
-        bool wanted, depth_checked, remote_reported;
+        bool wanted, depth_checked, remote_reported, misaddressed, failure_told;
+        bool absent_at_first; /* no QP pointed back at this one when it first sent */
+        struct origin first_send;
+        struct map destinations; /* of a UD QP: those that have been looked up */
         uint8_t rnr_retry;
         uint64_t sends, receives; /* messages that use up a receive: posted, and received */
         uint64_t retired_at_tick, cleared, suspect, suspect_beat;
@@ -159,11 +184,12 @@ struct handle_record {
     struct ibv_context *context;
     struct ibv_pd *pd;
     int fd, epoll_fd;
+    struct ibv_ah_attr address;
     struct origin origin;
 };
 
 /* Each is keyed by the address of the real object. */
-extern struct map devices, regions, cqs, srqs, qps, channels, address_handles;
+extern struct map devices, regions, cqs, srqs, qps, channels, address_handles, dead_address_handles;
 
 static inline void *record_of(const struct map *map, const void *object)
 {
@@ -257,6 +283,26 @@ bool overlap_between(const struct request *one, const struct request *other);
 
 /* mapped.c: whether memory is still there. */
 bool is_mapped(char *bytes, size_t size);
+bool in_heap(const void *bytes, size_t size);
+bool may_keep_its_pages(uintptr_t address); /* its mapping is shared or read-only */
+
+/* losses.c: memory that is taken from under a region. The first two need no lock. */
+extern _Atomic uint64_t last_region_serial;
+bool may_be_registered(uintptr_t start, uintptr_t end);
+void region_pins(struct region *region);
+/* Marks the regions up to `serial`. With `if_unmapped`, only those that show a hole there. */
+void memory_lost(struct loss loss, uint64_t serial, bool if_unmapped);
+const struct loss *region_loss(struct region *region, const char *bytes, size_t size);
+const struct loss *request_loss(const struct request *request);
+extern bool any_loss;
+
+/* A forked child that faults on a missing page leaves the address for its parent. */
+extern struct last_fork {
+    struct origin origin;
+    uint64_t serial;
+    volatile uintptr_t *fault;
+} last_fork;
+void fork_announced(void);
 
 /* wr_list.c: copies of send requests. */
 struct ibv_send_wr *wr_list_add(struct wr_list *list, const struct ibv_send_wr *wr);

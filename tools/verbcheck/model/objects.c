@@ -2,9 +2,10 @@
 #define _GNU_SOURCE
 #include <string.h>
 
-#include "model.h"
+#include "cm.h"
 
-struct map devices, regions, cqs, srqs, qps, channels, address_handles;
+struct map devices, regions, cqs, srqs, qps, channels, address_handles, dead_address_handles;
+struct map cm_ids, cm_events, cm_acked_events, cm_waits;
 
 /* Not on iWARP, where some drivers leave the state out of their answer. */
 enum ibv_qp_state qp_device_state(const struct qp *qp)

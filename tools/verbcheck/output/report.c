@@ -1,16 +1,15 @@
 #define _GNU_SOURCE
 #include "report.h"
 
-#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "source.h"
 #include "trace.h"
 
-enum severity { WARNING, ERROR };
-
 static const char *const severity_names[] = {"warning", "error"};
+
+static struct origin last_error;
 
 DECLARE_TABLE(struct rule *, rules);
 
@@ -54,17 +53,6 @@ static bool is_new_place(struct tally *tally, struct origin origin)
     return true;
 }
 
-static void add_call(struct text *text, const char *label, const struct origin *origin,
-                     struct places *places)
-{
-    if (!origin || !origin->verb)
-        return;
-    source_of(origin, places);
-    text_add(text, "  %-8s %s at %s\n", label, origin->verb, places->place[0]);
-    for (int i = 1; i < places->count; i++)
-        text_add(text, "             from %s\n", places->place[i]);
-}
-
 PRINTF(5, 0)
 static void report(enum severity severity, struct rule *rule, const struct origin *earlier,
                    const char *fix, const char *format, va_list args)
@@ -75,6 +63,11 @@ static void report(enum severity severity, struct rule *rule, const struct origi
     if (rule->disabled)
         return;
     tally->count++;
+    if (severity == ERROR) {
+        if (!last_error.verb)
+            tell_launcher(VERDICT_ERROR);
+        last_error = call.verb ? call : (struct origin){.verb = ""};
+    }
     if (!is_new_place(tally, call.verb || !earlier ? call : *earlier))
         return;
 
@@ -83,8 +76,8 @@ static void report(enum severity severity, struct rule *rule, const struct origi
 
     text_vadd(&message, format, args);
     text_add(&text, "verbcheck: %s: %s: %s\n", severity_names[severity], rule->name, message.chars);
-    add_call(&text, "call:", &call, &now);
-    add_call(&text, "earlier:", earlier, &before);
+    source_add_call(&text, "call:", &call, &now);
+    source_add_call(&text, "earlier:", earlier, &before);
     text_add(&text, "  fix:     %s\n  lesson:  %s/README.md\n", fix, rule->lesson);
     print(&text);
     trace_finding(severity_names[severity], rule->name, message.chars,
@@ -111,7 +104,7 @@ void report_warning(struct rule *rule, const struct origin *earlier, const char 
     va_end(args);
 }
 
-static uint64_t total(enum severity severity)
+uint64_t report_total(enum severity severity)
 {
     uint64_t sum = 0;
 
@@ -120,44 +113,28 @@ static uint64_t total(enum severity severity)
     return sum;
 }
 
-uint64_t report_error_count(void)
+void report_reset(void)
 {
-    return total(ERROR);
+    last_error.verb = NULL;
+    TABLE_EACH (rule, rules)
+        memset((*rule)->tallies, 0, sizeof((*rule)->tallies));
 }
 
-static const char *plural(uint64_t count)
+bool report_covers_this_call(void)
 {
-    return count == 1 ? "" : "s";
+    struct origin call = this_call();
+
+    return last_error.verb && last_error.pc == call.pc && last_error.callers == call.callers;
 }
 
-void report_summary(unsigned unseen_peers)
+void report_add_tallies(struct text *text)
 {
-    uint64_t errors = total(ERROR), warnings = total(WARNING);
-    struct text text = {0};
-
-    text_add(&text, "verbcheck: summary: %" PRIu64 " error%s, %" PRIu64 " warning%s in %s", errors,
-             plural(errors), warnings, plural(warnings), program_invocation_short_name);
-    if (settings.strict)
-        text_add(&text, " (--strict --seed %" PRIu64 ")", settings.seed);
-    text_add(&text, "\n");
     TABLE_EACH (rule, rules) {
         const struct tally *tallies = (*rule)->tallies;
         uint64_t count = tallies[ERROR].count + tallies[WARNING].count;
 
         if (count)
-            text_add(&text, "  %s: %" PRIu64 " (%d shown)\n", (*rule)->name, count,
+            text_add(text, "  %s: %" PRIu64 " (%d shown)\n", (*rule)->name, count,
                      tallies[ERROR].shown + tallies[WARNING].shown);
     }
-    if (unseen_peers)
-        text_add(&text,
-                 "  no view of the peer of %u QP%s: the checks that need both ends were skipped\n",
-                 unseen_peers, plural(unseen_peers));
-    print(&text);
-    trace_end(errors, warnings);
-}
-
-void report_reset(void)
-{
-    TABLE_EACH (rule, rules)
-        memset((*rule)->tallies, 0, sizeof((*rule)->tallies));
 }

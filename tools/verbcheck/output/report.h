@@ -1,10 +1,11 @@
-/* Findings and the summary, on stderr. */
+/* Findings, notes on failures and the summary, on stderr. */
 #ifndef VERBCHECK_REPORT_H
 #define VERBCHECK_REPORT_H
 
 #include "../model/model.h"
 
 enum { PLACES_PER_RULE = 5 };
+enum severity { WARNING, ERROR };
 
 struct rule {
     const char *name, *catches, *lesson;
@@ -13,7 +14,7 @@ struct rule {
         uint64_t count;
         int shown;
         struct origin shown_at[PLACES_PER_RULE];
-    } tallies[2]; /* of warnings, and of errors */
+    } tallies[2]; /* by severity */
 };
 
 /* Defines a rule, and enters it in the list that --list-rules and --disable go by. */
@@ -31,8 +32,30 @@ void report_warning(struct rule *, const struct origin *earlier, const char *fix
                     const char *format, ...);
 
 void report_disable(const char *names);
-void report_summary(unsigned unseen_peers);
-uint64_t report_error_count(void);
+uint64_t report_total(enum severity severity);
+bool report_covers_this_call(void); /* the latest error was about it */
+void report_add_tallies(struct text *text);
 void report_reset(void);
+
+/* failure.c. A failure need not be a mistake: a program may probe, or outlive its peer. */
+PRINTF(3, 4)
+void note_failure(const struct origin *earlier, const char *cause, const char *format, ...);
+/* The same, printed only if the run ends badly. */
+PRINTF(3, 4)
+void note_suspicion(const struct origin *earlier, const char *cause, const char *format, ...);
+/* For the call being checked, unless an error has explained it. The format gives its values. */
+PRINTF(3, 4) void note_failed_call(int error, const char *cause, const char *format, ...);
+unsigned failures_close(bool ended_badly); /* returns how many were printed in all */
+void failures_reset(void);
+
+/* summary.c. It may run in a signal handler, and then has the lock only if it could get it. */
+struct ending {
+    int status;
+    const char *signal; /* the name of the one that ends the program, or NULL */
+    bool locked;
+    unsigned unseen_peers;
+};
+
+void print_summary(struct ending ending);
 
 #endif

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "../base/note.h"
+#include "../base/real.h"
 
 PRINTF(2, 3) static void add_place(struct places *places, const char *format, ...)
 {
@@ -32,11 +33,12 @@ enum { MAX_SCOPES = 32 };
 #define LIBDW(X)                                                                                   \
     X(begin)                                                                                       \
     X(end)                                                                                         \
-    X(nextcu) X(offdie) X(haspc) X(child) X(siblingof) X(tag) X(diename) X(attr) X(formudata)      \
-        X(getsrc_die) X(lineno) X(linesrc) X(getsrcfiles) X(filesrc)
+    X(nextcu)                                                                                      \
+    X(offdie) X(haspc) X(child) X(siblingof) X(tag) X(diename) X(attr) X(formudata) X(getsrc_die)  \
+        X(lineno) X(linesrc) X(getsrcfiles) X(filesrc)
 #define DECLARE(name) __typeof__(dwarf_##name) *(name);
 #define LOAD(name)                                                                                 \
-    loaded &= (dw.name = (__typeof__(dw.name))dlsym(library, "dwarf_" #name)) != NULL;
+    loaded &= (dw.name = (__typeof__(dw.name))LOADER(dlsym)(library, "dwarf_" #name)) != NULL;
 
 static struct {
     LIBDW(DECLARE)
@@ -185,16 +187,45 @@ static bool is_in(const char *library, void *pc)
     return dladdr(pc, &info) && info.dli_fname && strstr(info.dli_fname, library);
 }
 
-void source_of(const struct origin *origin, struct places *places)
+static bool is_rdma_core(void *pc)
+{
+    return is_in("/librdmacm.so", pc) || is_in("/libibverbs.so", pc);
+}
+
+static void source_of(const struct origin *origin, struct places *places)
 {
     const struct callers *callers = origin->callers;
 
     places->count = 0;
     for (int i = 0; callers && i < callers->count && !is_in("/libc.so", callers->pc[i]); i++)
-        if (!is_in("/librdmacm.so", callers->pc[i]) && !is_in("/libibverbs.so", callers->pc[i]))
+        if (!is_rdma_core(callers->pc[i]))
             add_address(callers->pc[i], places);
     if (places->count == 0)
         add_address(origin->pc, places);
     if (places->count == 0)
         add_place(places, "a wrapper in verbs.h");
+}
+
+void source_add_call(struct text *text, const char *label, const struct origin *origin,
+                     struct places *places)
+{
+    if (!origin || !origin->verb)
+        return;
+    source_of(origin, places);
+    text_add(text, "  %-8s %s at %s\n", label, origin->verb, places->place[0]);
+    for (int i = 1; i < places->count; i++)
+        text_add(text, "             from %s\n", places->place[i]);
+}
+
+bool source_is_library(const struct origin *origin)
+{
+    for (int i = 0; origin->callers && i < origin->callers->count; i++) {
+        void *pc = origin->callers->pc[i];
+        struct link_map *object;
+        Dl_info info;
+
+        if (!is_rdma_core(pc))
+            return dladdr1(pc, &info, (void **)&object, RTLD_DL_LINKMAP) && *object->l_name;
+    }
+    return false;
 }

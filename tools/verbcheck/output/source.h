@@ -3,6 +3,7 @@
 #define VERBCHECK_SOURCE_H
 
 #include "../base/call.h"
+#include "../base/util.h"
 
 enum { MAX_PLACES = 6 };
 
@@ -15,7 +16,11 @@ struct places {
 /* Whether the address lies in an out-of-line copy of a function from verbs.h. */
 bool source_is_wrapper(void *return_address);
 
-/* A call and its callers, without those inside rdma-core. */
-void source_of(const struct origin *origin, struct places *places);
+/* Whether the call came from a shared library, not from the program itself. */
+bool source_is_library(const struct origin *origin);
+
+/* Adds a call, if there is one, and its callers, without those inside rdma-core. */
+void source_add_call(struct text *text, const char *label, const struct origin *origin,
+                     struct places *places);
 
 #endif

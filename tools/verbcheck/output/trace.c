@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -64,25 +63,10 @@ void trace_abandon(void)
     buffered = 0;
 }
 
-static void flush_and_die(int number)
+void trace_last_words(void)
 {
     if (fd >= 0)
         write_buffer();
-    signal(number, SIG_DFL);
-    raise(number);
-}
-
-/* Only signals that the program has left at their default, which is to end it. */
-static void catch_fatal_signals(void)
-{
-    static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGILL,  SIGABRT,
-                                SIGBUS, SIGFPE, SIGSEGV, SIGPIPE, SIGTERM};
-    struct sigaction old, ours = {.sa_handler = flush_and_die};
-
-    sigfillset(&ours.sa_mask);
-    for (size_t i = 0; i < LENGTH(fatal); i++)
-        if (sigaction(fatal[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
-            sigaction(fatal[i], &ours, NULL);
 }
 
 static void add_number(const char *key, uint64_t value)
@@ -144,7 +128,12 @@ static int create_file(char *name, size_t size)
     if (file >= 0 && flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         close(file);
         snprintf(name + strlen(name), size - strlen(name), ".%d", (int)getpid());
-        return open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+        file = open(name, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    }
+    if (file >= 0 && !trace_may_replace(name)) {
+        close(file);
+        errno = EEXIST;
+        return -1;
     }
     if (file >= 0 && ftruncate(file, 0) != 0 && errno != EINVAL) { /* EINVAL: a pipe or device */
         close(file);
@@ -155,7 +144,7 @@ static int create_file(char *name, size_t size)
 
 void trace_open(void)
 {
-    char name[PATH_MAX];
+    char name[PATH_MAX] = "";
 
     if (!settings.trace)
         return;
@@ -164,7 +153,8 @@ void trace_open(void)
         fd = create_file(name, sizeof name);
     origin_ns = clock_ns(CLOCK_MONOTONIC);
     if (!begin("header", 0)) {
-        note_once("cannot write the trace to %s: %s", settings.trace, strerror(errno));
+        note_once("cannot write the trace to %s: %s", name,
+                  errno == EEXIST ? "it holds something that is not a trace" : strerror(errno));
         return;
     }
     add_string("format", "verbcheck-trace");
@@ -176,7 +166,6 @@ void trace_open(void)
     add_flag("strict", settings.strict);
     add_number("seed", settings.seed);
     finish_and_flush();
-    catch_fatal_signals();
 }
 
 static uint32_t owed(const struct cq *cq)

@@ -48,14 +48,14 @@ void publish_receive_bounds(void)
     bool any = false;
 
     MAP_EACH (qp, qp, &qps) {
-        if (qp->fact && qp->self.qp.receive_bound != receive_bound(qp)) {
+        if (qp->fact && qp->self.kind == FACT_QP &&
+            qp->self.qp.receive_bound != receive_bound(qp)) {
             qp->self.qp.receive_bound = receive_bound(qp);
-            share_put(&qp->fact, &qp->self);
+            share_put_at_beat(qp->fact, &qp->self);
         }
         any |= qp->fact != 0;
     }
-    if (any)
-        share_beat();
+    share_beat(any);
 }
 
 /* Reading the folder takes milliseconds when it is remote. Done once during set-up, it often
@@ -103,13 +103,15 @@ static enum match attach_best(struct qp *qp)
 
     detach(qp);
     for (struct sheet *sheet = &own_sheet; sheet; sheet = sheet->next) {
-        for (size_t slot = 1; slot < sheet->count; slot++) {
-            enum match match = compare(qp, &sheet->facts[slot]);
+        const struct fact *other;
+
+        for (unsigned i = 0; (other = sheet_qp(sheet, FACT_QP, qp->number, i)); i++) {
+            enum match match = compare(qp, other);
 
             if (match > best || (match && match == best && sheet->alive)) {
                 best = match;
                 qp->peer.sheet = sheet;
-                qp->peer.slot = slot;
+                qp->peer.slot = other - sheet->facts;
             }
         }
     }
@@ -141,20 +143,25 @@ struct qp *local_peer(const struct qp *qp)
 
 /* A process killed on another host leaves its file behind, and only its silence gives it away.
  * This side keeps beating while it waits, since the peer may be waiting for the same reason. */
-const struct fact *peer_confirm(struct qp *qp)
+bool sheet_is_alive(struct sheet *sheet)
 {
-    struct sheet *sheet = qp->peer.sheet;
-
-    if (!sheet)
-        return NULL;
     for (int i = 0; share_reload(sheet) && !sheet->alive && i < LIVENESS_WAITS; i++) {
         publish_receive_bounds();
         usleep(LIVENESS_WAIT_US);
     }
-    if (!sheet->alive) {
-        detach(qp);
-        qp->peer.searches = MAX_SEARCHES;
-    }
+    return sheet->alive;
+}
+
+static void stop_looking(struct qp *qp)
+{
+    detach(qp);
+    qp->peer.searches = MAX_SEARCHES;
+}
+
+const struct fact *peer_confirm(struct qp *qp)
+{
+    if (qp->peer.sheet && !sheet_is_alive(qp->peer.sheet))
+        stop_looking(qp);
     return peer_fact(qp);
 }
 
@@ -166,13 +173,33 @@ const struct fact *peer_search(struct qp *qp)
     if (attach_best(qp) == AGREED)
         return NULL;
     detach(qp);
+
+    unsigned torn = share_torn_reads;
     share_scan();
-    return attach_best(qp) == AGREED ? NULL : peer_confirm(qp);
+
+    enum match match = attach_best(qp);
+    if (qp->peer.searches == 1)
+        qp->peer.absent_at_first = match == NO_MATCH && torn == share_torn_reads;
+
+    const struct fact *peer = match == AGREED ? NULL : peer_confirm(qp);
+    if (peer && compare(qp, peer) == WRONG_QPN) { /* what it sends goes to some other QP */
+        stop_looking(qp);
+        qp->peer.misaddressed = true;
+    }
+    return peer;
+}
+
+/* The QP that this one points at, if that is on the same port, whether or not it points back. */
+struct qp *local_destination(const struct qp *qp)
+{
+    if (qp->self.kind != FACT_QP || !points_at_port(&qp->self, &qp->self))
+        return NULL;
+    return map_get(&qp->device->qps_by_number, qp->self.qp.peer.qpn);
 }
 
 static bool is_unseen(const struct qp *qp)
 {
-    return qp->peer.wanted && !qp->peer.sheet;
+    return qp->peer.wanted && !qp->peer.sheet && !qp->peer.misaddressed;
 }
 
 void peer_disconnect(struct qp *qp)
@@ -180,6 +207,7 @@ void peer_disconnect(struct qp *qp)
     unseen_and_gone += is_unseen(qp);
     detach(qp);
     share_drop(&qp->fact);
+    map_clear(&qp->peer.destinations);
     memset(&qp->peer, 0, sizeof qp->peer);
     memset(&qp->self, 0, sizeof qp->self);
 }

@@ -17,5 +17,13 @@ const struct fact *peer_search(struct qp *qp);
 const struct fact *peer_fact(const struct qp *qp); /* as last read; NULL with no view of the peer */
 const struct fact *peer_confirm(struct qp *qp);    /* read afresh, from a process that is alive */
 struct qp *local_peer(const struct qp *qp);        /* if it is in this process */
+struct qp *local_destination(const struct qp *qp);
+bool sheet_is_alive(struct sheet *sheet); /* reads it afresh, and may wait a second */
+
+/* datagram.c: UD QPs, which have no one peer. */
+void datagram_publish(struct qp *qp, const struct ibv_qp_attr *attr, int mask);
+void datagram_receive_posted(struct qp *qp);
+uint32_t address_hash(const struct ibv_ah_attr *address);
+bool datagram_reaches(const struct fact *target, uint32_t address);
 
 #endif

@@ -5,25 +5,39 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "../base/note.h"
 #include "../base/settings.h"
 
-#define SUFFIX ".facts1" /* the number changes with the layout of struct fact */
+#define SUFFIX ".facts2" /* the number changes with the layout of struct fact */
 
-enum { MAX_FACTS = 1 << 18 };
+#define NEXT_KEY (1ULL << 32) /* QPs that share a number lie under consecutive keys */
+
+enum {
+    MAX_FACTS = 1 << 18,
+    PROMPT_REGIONS = 16, /* changes in one tick that are written at once */
+    DATAGRAM_KEY = 1 << 24
+};
 
 struct sheet own_sheet = {.alive = true};
 
 static int folder = -1, file = -1;
 static bool started;
 static size_t first_free = 1;
+static size_t unwritten_from = SIZE_MAX, unwritten_to; /* slots that wait for the next tick */
+static unsigned region_changes;
+static bool folder_is_prompt;
+
+unsigned share_torn_reads;
 
 static uint64_t checksum_of(const struct fact *fact)
 {
@@ -35,25 +49,65 @@ static uint64_t region_key(uint32_t device, uint32_t rkey)
     return (uint64_t)device << 32 | rkey;
 }
 
-static void index_region(struct sheet *sheet, struct fact *fact)
+static uint64_t qp_key(const struct fact *fact)
 {
-    if (fact->kind == FACT_REGION)
+    return fact->kind == FACT_QP ? fact->qp.peer.qpn : fact->datagram.qpn | DATAGRAM_KEY;
+}
+
+static void index_fact(struct sheet *sheet, struct fact *fact)
+{
+    if (fact->kind == FACT_REGION) {
         map_put(&sheet->regions, region_key(fact->device, fact->region.rkey), fact);
+    } else if (fact->kind == FACT_QP || fact->kind == FACT_DATAGRAM) {
+        uint64_t key = qp_key(fact);
+
+        while (map_get(&sheet->qps, key))
+            key += NEXT_KEY;
+        map_put(&sheet->qps, key, fact);
+    }
+}
+
+static void unindex_fact(struct sheet *sheet, const struct fact *fact)
+{
+    if (fact->kind == FACT_REGION) {
+        map_remove(&sheet->regions, region_key(fact->device, fact->region.rkey));
+    } else if (fact->kind == FACT_QP || fact->kind == FACT_DATAGRAM) {
+        uint64_t key = qp_key(fact), last = key;
+
+        while (map_get(&sheet->qps, last + NEXT_KEY))
+            last += NEXT_KEY;
+        while (key < last && map_get(&sheet->qps, key) != fact)
+            key += NEXT_KEY;
+        map_put(&sheet->qps, key, map_get(&sheet->qps, last));
+        map_remove(&sheet->qps, last);
+    }
 }
 
 static void adopt(struct sheet *sheet, struct fact *facts, size_t count)
 {
     free(sheet->facts);
     map_clear(&sheet->regions);
+    map_clear(&sheet->qps);
     sheet->facts = facts;
     sheet->count = count;
     for (size_t i = 0; i < count; i++)
-        index_region(sheet, &facts[i]);
+        index_fact(sheet, &facts[i]);
+}
+
+bool sheet_is_behind(const struct sheet *sheet)
+{
+    return sheet != &own_sheet && sheet->facts[0].process.behind;
 }
 
 const struct fact *sheet_region(const struct sheet *sheet, uint32_t device, uint32_t rkey)
 {
-    return map_get(&sheet->regions, region_key(device, rkey));
+    return sheet_is_behind(sheet) ? NULL : map_get(&sheet->regions, region_key(device, rkey));
+}
+
+const struct fact *sheet_qp(const struct sheet *sheet, enum fact_kind kind, uint32_t qpn,
+                            unsigned index)
+{
+    return map_get(&sheet->qps, (qpn | (kind == FACT_QP ? 0 : DATAGRAM_KEY)) + index * NEXT_KEY);
 }
 
 static void make_room(size_t slot)
@@ -83,17 +137,36 @@ static void write_slots(size_t first, size_t count)
     }
 }
 
-static void store(size_t slot, const struct fact *fact)
+static void store(size_t slot, const struct fact *fact, bool at_once)
 {
     make_room(slot);
 
     struct fact *stored = &own_sheet.facts[slot];
-    if (stored->kind == FACT_REGION)
-        map_remove(&own_sheet.regions, region_key(stored->device, stored->region.rkey));
+    unindex_fact(&own_sheet, stored);
     *stored = *fact;
     stored->checksum = checksum_of(stored);
-    index_region(&own_sheet, stored);
-    write_slots(slot, 1);
+    index_fact(&own_sheet, stored);
+    if (at_once) {
+        write_slots(slot, 1);
+    } else {
+        unwritten_from = MIN(unwritten_from, slot);
+        unwritten_to = MAX(unwritten_to, slot + 1);
+    }
+}
+
+/* A write costs more than a registration. A program that registers all the time tells its peers
+ * once that its regions are not to be trusted, and catches up at the next tick. */
+static bool is_due_at_once(enum fact_kind kind)
+{
+    if (kind != FACT_REGION || file < 0 || ++region_changes <= PROMPT_REGIONS)
+        return true;
+
+    struct fact process = own_sheet.facts[0];
+    if (!process.process.behind) {
+        process.process.behind = true;
+        store(0, &process, true);
+    }
+    return false;
 }
 
 void share_put(size_t *slot, const struct fact *fact)
@@ -103,27 +176,42 @@ void share_put(size_t *slot, const struct fact *fact)
             first_free++;
         *slot = first_free;
     }
-    store(*slot, fact);
+    store(*slot, fact, is_due_at_once(fact->kind));
+}
+
+void share_put_at_beat(size_t slot, const struct fact *fact)
+{
+    store(slot, fact, false);
 }
 
 void share_drop(size_t *slot)
 {
     if (!*slot)
         return;
-    store(*slot, &(struct fact){0});
+    store(*slot, &(struct fact){0}, is_due_at_once(own_sheet.facts[*slot].kind));
     if (*slot < first_free)
         first_free = *slot;
     *slot = 0;
 }
 
-void share_beat(void)
+void share_beat(bool has_qps)
 {
+    for (struct sheet *sheet = &own_sheet; sheet; sheet = sheet->next)
+        sheet->reloads = 0;
     if (file < 0)
         return;
 
     struct fact process = own_sheet.facts[0];
-    process.process.beat++;
-    store(0, &process);
+    if (unwritten_to)
+        write_slots(unwritten_from, unwritten_to - unwritten_from);
+    unwritten_from = SIZE_MAX;
+    unwritten_to = 0;
+    region_changes = process.process.behind ? PROMPT_REGIONS : 0;
+    if (has_qps || process.process.behind) {
+        process.process.beat++;
+        process.process.behind = false;
+        store(0, &process, true);
+    }
 }
 
 static uint64_t boot_identity(void)
@@ -157,6 +245,7 @@ static int open_folder(const char *path, bool must_be_private)
 void share_start(void)
 {
     char fallback[64];
+    struct statfs system;
     struct fact process = {.kind = FACT_PROCESS};
 
     if (started)
@@ -165,7 +254,7 @@ void share_start(void)
     process.process.boot = boot_identity();
     process.process.host = hash_bytes(0, host_name(), strlen(host_name()));
     process.process.pid = getpid();
-    store(0, &process);
+    store(0, &process, true);
 
     snprintf(fallback, sizeof fallback, "/tmp/verbcheck-%u", (unsigned)geteuid());
     snprintf(own_sheet.name, sizeof own_sheet.name, "%016" PRIx64 "-%d" SUFFIX,
@@ -179,6 +268,7 @@ void share_start(void)
         note_once("cannot share facts with other processes in %s: %s; set " ENV_SHARE
                   " to a folder that both ends can write",
                   path, strerror(errno));
+    folder_is_prompt = folder >= 0 && fstatfs(folder, &system) == 0 && system.f_type == V9FS_MAGIC;
     write_slots(0, own_sheet.count);
 }
 
@@ -227,9 +317,12 @@ static struct fact *read_facts(const char *name, size_t *count)
         *count = size > 0 ? size / sizeof *facts : 0;
     }
     close(fd);
-    for (size_t i = 0; i < *count; i++)
-        if (facts[i].checksum != checksum_of(&facts[i]))
+    for (size_t i = 0; i < *count; i++) {
+        if (facts[i].kind != FACT_NONE && facts[i].checksum != checksum_of(&facts[i])) {
             facts[i].kind = FACT_NONE;
+            share_torn_reads++;
+        }
+    }
     return facts;
 }
 
@@ -246,6 +339,8 @@ bool share_reload(struct sheet *sheet)
         unlinkat(folder, sheet->name, 0);
         valid = false;
     }
+    sheet->reloads++;
+    sheet->gone = !valid;
     if (!valid) {
         free(facts);
         return false;
@@ -255,6 +350,17 @@ bool share_reload(struct sheet *sheet)
         sheet->alive = true;
     adopt(sheet, facts, count);
     return true;
+}
+
+bool share_refresh(struct sheet *sheet, unsigned most)
+{
+    return sheet->reloads < most ? share_reload(sheet) : !sheet->gone;
+}
+
+/* NFS and its like may show a write seconds later. The lab's 9p folder does not. */
+bool sheet_is_prompt(const struct sheet *sheet)
+{
+    return folder_is_prompt || is_on_this_host(&sheet->facts[0]);
 }
 
 static void drop_unused_sheets(void)

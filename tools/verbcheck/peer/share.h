@@ -13,6 +13,9 @@ struct sheet {
     struct fact *facts;
     size_t count;
     struct map regions; /* device and rkey to fact */
+    struct map qps;     /* see sheet_qp() */
+    unsigned reloads;   /* since this process last beat */
+    bool gone;          /* at the last reload */
     unsigned users;     /* QPs whose peer is on this sheet */
     bool alive;         /* its process is known to have been running during this one */
     struct sheet *next;
@@ -25,13 +28,23 @@ extern struct sheet own_sheet;
 /* Writes a fact to its slot, choosing one when *slot is 0. */
 void share_put(size_t *slot, const struct fact *fact);
 void share_drop(size_t *slot);
-void share_beat(void);
+void share_put_at_beat(size_t slot, const struct fact *fact);
+void share_beat(bool has_qps);
 
 void share_start(void); /* creates the file; until then the sheet is only in memory */
 void share_stop(bool remove_file);
 
 void share_scan(void);                  /* reads every other sheet */
 bool share_reload(struct sheet *sheet); /* false if it is gone; its last facts then stay */
+bool share_refresh(struct sheet *sheet, unsigned most); /* the same, at most so often in a tick */
 const struct fact *sheet_region(const struct sheet *sheet, uint32_t device, uint32_t rkey);
+
+extern unsigned share_torn_reads;
+
+/* The connected QPs that point at this number, or the UD QPs that have it. NULL after the last. */
+const struct fact *sheet_qp(const struct sheet *sheet, enum fact_kind kind, uint32_t qpn,
+                            unsigned index);
+bool sheet_is_behind(const struct sheet *sheet); /* it says nothing of regions for now */
+bool sheet_is_prompt(const struct sheet *sheet); /* what its process writes shows at once */
 
 #endif

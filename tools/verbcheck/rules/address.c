@@ -43,10 +43,32 @@ static void check_route(struct ibv_context *context, const struct ibv_ah_attr *a
             gid_name(source.raw).chars, address->grh.sgid_index, gid_name(destination->raw).chars);
 }
 
+/* Soft-RoCE ignores these fields. An adapter refuses them, or uses their low bits. */
+static void check_litter(const struct ibv_ah_attr *address)
+{
+    enum { LAST_RATE = 31 }; /* enum ibv_rate has room to grow */
+    struct text fields = {0};
+
+#define AT_MOST(field, most)                                                                       \
+    if (address->field > (most))                                                                   \
+    text_add(&fields, ", " #field " %u", address->field)
+    AT_MOST(is_global, 1);
+    AT_MOST(sl, 15);
+    AT_MOST(static_rate, LAST_RATE);
+    AT_MOST(src_path_bits, 127);
+    if (address->is_global)
+        AT_MOST(grh.flow_label, 0xfffff);
+    if (fields.length)
+        report_warning(&BAD_ADDRESS, NULL, "zero the whole struct ibv_ah_attr before filling it in",
+                       "the address has values that are out of range: %s", fields.chars + 2);
+}
+
 void check_address(struct ibv_context *context, const struct ibv_ah_attr *address)
 {
     struct ibv_port_attr port;
 
+    if (!in_outer_call())
+        check_litter(address);
     if (!query_port(context, address->port_num, &port)) {
         report_error(
             &BAD_ADDRESS, NULL, "set ah_attr.port_num to the port that the QP is on, usually 1",

@@ -1,6 +1,8 @@
-/* That the two ends of a connection agree. */
+/* That the two ends of a connection agree, and were both ready. */
 #define _GNU_SOURCE
 #include "rules.h"
+
+RULE(EARLY_SEND, "early-send", "a first send before the peer has reached RTR", "pingpong");
 
 static void report_disagreement(struct qp *qp, const struct fact *peer)
 {
@@ -27,10 +29,37 @@ static void report_disagreement(struct qp *qp, const struct fact *peer)
                      mtu_bytes(self->qp.mtu), peer->qp.own.qpn, mtu_bytes(peer->qp.mtu));
 }
 
+/* A barrier would have put the peer's RTR, and so its fact, before the first send. rdma_cm has a
+ * handshake of its own. */
+static void check_barrier(struct qp *qp)
+{
+    const struct qp *local = local_destination(qp);
+
+    if (!qp->peer.absent_at_first || !qp->peer.wanted || qp->by_cm)
+        return;
+    if (local ? local->state != IBV_QPS_INIT && !qp->peer.sheet
+              : !qp->peer.sheet || !sheet_is_prompt(qp->peer.sheet))
+        return;
+    qp->peer.absent_at_first = false;
+
+    struct origin call = blame(qp->peer.first_send);
+    report_warning(
+        &EARLY_SEND, &qp->rts_at,
+        "have each side say that it has reached RTR, over the set-up connection, and wait for that "
+        "before the first send",
+        "QP %u sent before its peer, QP %u, was in RTR; such packets are dropped, and %s",
+        qp->number, qp->self.qp.peer.qpn,
+        qp->ibv->qp_type == IBV_QPT_RC ? "only a retry can save the request"
+                                       : "UC never sends them again");
+    blame(call);
+}
+
 void check_peer(struct qp *qp)
 {
     const struct fact *peer = peer_search(qp);
 
     if (peer)
         report_disagreement(qp, peer);
+    else
+        check_barrier(qp);
 }

@@ -9,7 +9,8 @@ RULE(BUFFER_CHANGED, "buffer-changed", "a source buffer changed before its compl
 #define SOURCE_ARGS(request) REQUEST_ARGS(request), (request)->bytes, (request)->spans[0].sge.addr
 
 enum {
-    NEARBY = 8 /* requests at the head of a queue that may share a buffer with the other queue */
+    SMALL = 256, /* bytes that are hashed faster than the claims are searched */
+    NEARBY = 8   /* requests at the head of a queue that may share a buffer with the other queue */
 };
 
 static bool hash_source(const struct request *request, uint64_t *hash)
@@ -30,7 +31,7 @@ static void take_first_hash(struct request *request)
 {
     request->hash_due = false;
     request->hashed = hash_source(request, &request->hash);
-    if (!request->hashed)
+    if (!request->hashed && !request_loss(request))
         report_error(
             &BAD_LOCAL_BUFFER, NULL,
             "deregister memory before it is freed or unmapped, and register the new buffer",
@@ -59,7 +60,7 @@ static void source_posted(struct qp *qp, struct request *request, const struct i
         qp->sq.last_fence = request->id;
     if (!has_source(request) || BUFFER_CHANGED.disabled || filled_before_fence(request))
         return;
-    if (wr->next || overlap_possible(request))
+    if (wr->next || request->bytes <= SMALL || overlap_possible(request))
         take_first_hash(request);
     else
         request->hash_due = true;
@@ -96,6 +97,16 @@ static void source_completed(struct qp *qp, struct request *request)
     if (mapped && hash == request->hash)
         return;
     find_shared_buffer(request, receive_queue(qp));
+
+    const struct loss *loss = request_loss(request);
+    if (loss && !request->blamed)
+        report_error(&BUFFER_CHANGED, &loss->origin,
+                     "free the buffer only after a completion has covered the request",
+                     SOURCE_FORMAT
+                     " was unmapped by %s between its post and the completion that covers it",
+                     SOURCE_ARGS(request), loss->origin.verb);
+    if (loss)
+        return;
     if (mapped && request->landed_on)
         report_warning(&BUFFER_CHANGED, &request->origin,
                        "send from one buffer and receive into another",

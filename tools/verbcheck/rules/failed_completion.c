@@ -73,7 +73,7 @@ static void explain_failure(struct qp *qp, struct request *request, enum ibv_wc_
     case IBV_WC_LOC_LEN_ERR:
     case IBV_WC_LOC_QP_OP_ERR:
         if (!request->blamed)
-            explain_local_failure(request, status);
+            explain_local_failure(qp, request, status);
         break;
     case IBV_WC_WR_FLUSH_ERR:
         if (!qp->failed && !request->blamed && request->opcode != OP_RECV)
@@ -87,10 +87,80 @@ static void explain_failure(struct qp *qp, struct request *request, enum ibv_wc_
     }
 }
 
+static const char *cause_of(const struct qp *qp, enum ibv_wc_status status)
+{
+    switch (status) {
+    case IBV_WC_RETRY_EXC_ERR:
+        return qp->sq.retired
+                   ? "no answer came: the peer's QP has gone or failed, or the network drops "
+                     "packets, such as those above its MTU"
+                   : "no answer came to the first request: a wrong GID, QPN or PSN, a peer not yet "
+                     "in RTR, a path MTU above the network's, or a firewall";
+    case IBV_WC_REM_INV_REQ_ERR:
+        return "the peer's QP does not allow it: see its qp_access_flags, max_dest_rd_atomic and "
+               "path MTU, and the length of its receive";
+    case IBV_WC_REM_OP_ERR:
+        return "the peer's receive failed: it was too short, or its buffer is not registered for "
+               "writing";
+    case IBV_WC_WR_FLUSH_ERR:
+        return "the device had put the QP in the error state: the connection ended, a CQ "
+               "overflowed, or a request of the peer's was refused";
+    default:
+        return "docs/errors.md lists the causes of each status";
+    }
+}
+
+static void describe_peer(struct qp *qp, struct text *text)
+{
+    struct qp *local = local_peer(qp) ? local_peer(qp) : local_destination(qp);
+
+    if (qp->self.kind != FACT_QP)
+        return;
+    text_add(text, "; its peer, QP %u, ", qp->self.qp.peer.qpn);
+    if (local)
+        text_add(text, "is in %s, with %u receives posted%s", state_name(qp_device_state(local)),
+                 receive_queue(local)->count,
+                 local->self.kind == FACT_QP && local->self.qp.peer.qpn != qp->number
+                     ? ", and is connected to another QP"
+                     : "");
+    else if (!qp->peer.sheet)
+        text_add(text, "was never seen connected to it: it did not reach RTR, has another address, "
+                       "or does not run under verbcheck");
+    else if (!share_refresh(qp->peer.sheet, 2))
+        text_add(text, "has gone with its process");
+    else if (!peer_fact(qp))
+        text_add(text, "has been destroyed or reset");
+    else
+        text_add(text, "%s",
+                 peer_fact(qp)->qp.failed ? "is in ERR"
+                                          : "was connected when its process last reported");
+}
+
+/* On iWARP every connection ends in a flush. */
+static void note_first_failure(struct qp *qp, const struct request *request,
+                               enum ibv_wc_status status)
+{
+    struct text peer = {0};
+
+    describe_peer(qp, &peer);
+    (qp->device->iwarp && status == IBV_WC_WR_FLUSH_ERR ? note_suspicion : note_failure)(
+        &request->origin, cause_of(qp, status),
+        REQUEST_FORMAT " of %" PRIu64 " bytes on QP %u failed with %s (status %d)%s",
+        REQUEST_ARGS(request), request->bytes, qp->number, status_name(status), status, peer.chars);
+}
+
 void explain_completion(struct qp *qp, const struct cq *cq, struct request *request,
                         enum ibv_wc_status status)
 {
+    uint64_t findings = report_total(ERROR) + report_total(WARNING);
+
     explain_failure(qp, request, status);
+    if (!qp->peer.failure_told && (!qp->failed || status != IBV_WC_WR_FLUSH_ERR)) {
+        qp->peer.failure_told = true;
+        if (!request->blamed && !qp->peer.misaddressed &&
+            findings == report_total(ERROR) + report_total(WARNING))
+            note_first_failure(qp, request, status);
+    }
     if (!qp->ambiguity_reported)
         check_ambiguity(qp, cq, request);
 }

@@ -31,9 +31,19 @@ static void check_inline(struct qp *qp, struct request *request, const struct ib
 }
 ON(send_posted, check_inline);
 
+#define NO_MEMORY "too large to allocate, or to pin within ulimit -l, which counts the queues too"
+
+/* All zeros if the device does not answer. */
+static struct ibv_device_attr limits_of(struct ibv_context *context)
+{
+    struct ibv_device_attr limits;
+
+    return REAL(ibv_query_device)(context, &limits) == 0 ? limits : (struct ibv_device_attr){0};
+}
+
 static void compare(const char *what, uint64_t wanted, const char *name, uint64_t limit)
 {
-    if (wanted > limit)
+    if (limit && wanted > limit)
         report_error(&LIMIT_EXCEEDED, NULL,
                      "ask for less; ibv_devinfo -v and ibv_query_device give the device's limits",
                      "%s is %" PRIu64 ", but the device's %s is %" PRIu64, what, wanted, name,
@@ -42,12 +52,10 @@ static void compare(const char *what, uint64_t wanted, const char *name, uint64_
 
 #define COMPARE(what, wanted, field) compare(what, wanted, #field, limits.field)
 
-void explain_cq_failure(struct ibv_context *context, long entries, long vector)
+void explain_cq_failure(struct ibv_context *context, long entries, long vector, int error)
 {
-    struct ibv_device_attr limits;
+    struct ibv_device_attr limits = limits_of(context);
 
-    if (REAL(ibv_query_device)(context, &limits) != 0)
-        return;
     if (entries > 0)
         COMPARE("cqe", entries, max_cqe);
     COMPARE("the number of CQs", cqs.count + 1, max_cq);
@@ -55,39 +63,70 @@ void explain_cq_failure(struct ibv_context *context, long entries, long vector)
         report_error(&LIMIT_EXCEEDED, NULL, "pass 0, or a number below num_comp_vectors",
                      "comp_vector is %ld, but the device has 0 to %d", vector,
                      context->num_comp_vectors - 1);
+    note_failed_call(error,
+                     entries < 1       ? "a CQ needs at least one entry"
+                     : error == ENOMEM ? NO_MEMORY
+                                       : "the device lacks a flag or field that was asked for",
+                     "cqe %ld, comp_vector %ld", entries, vector);
 }
 
-void explain_qp_failure(struct ibv_context *context, const struct ibv_qp_cap *cap, bool has_srq)
+static const char *qp_failure_cause(struct ibv_context *context,
+                                    const struct ibv_qp_init_attr *attr, int error)
 {
-    struct ibv_device_attr limits;
+    if (!attr->send_cq || !attr->recv_cq)
+        return "send_cq and recv_cq must both be set; they may be the same CQ";
+    if (attr->send_cq->context != context || attr->recv_cq->context != context)
+        return "a CQ is from another device context than the PD; with rdma_cm, create everything "
+               "on id->verbs";
+    if (attr->qp_type < IBV_QPT_RC)
+        return "qp_type is not set";
+    if (error == ENOMEM)
+        return "the queues are too large to allocate, or to pin within ulimit -l. max_qp_wr and "
+               "max_sge are upper bounds that cannot all be had at once: ask for what the program "
+               "will have outstanding";
+    if (error == EINVAL && attr->cap.max_inline_data)
+        return "probably max_inline_data. Its limit cannot be queried, and is a few hundred bytes "
+               "at most: ask for less, and fall back to 0";
+    return "the device lacks this type of QP or one of its operations, or the structure was not "
+           "zeroed";
+}
 
-    if (REAL(ibv_query_device)(context, &limits) != 0)
-        return;
+void explain_qp_failure(struct ibv_context *context, const struct ibv_qp_init_attr *attr, int error)
+{
+    struct ibv_device_attr limits = limits_of(context);
+    const struct ibv_qp_cap *cap = &attr->cap;
+
     COMPARE("max_send_wr", cap->max_send_wr, max_qp_wr);
     COMPARE("max_send_sge", cap->max_send_sge, max_sge);
     COMPARE("the number of QPs", qps.count + 1, max_qp);
-    if (!has_srq) {
+    if (!attr->srq) {
         COMPARE("max_recv_wr", cap->max_recv_wr, max_qp_wr);
         COMPARE("max_recv_sge", cap->max_recv_sge, max_sge);
     }
+    note_failed_call(error, qp_failure_cause(context, attr, error),
+                     "type %s, max_send_wr %u, max_recv_wr %u, max_send_sge %u, max_recv_sge %u, "
+                     "max_inline_data %u",
+                     qp_type_name(attr->qp_type), cap->max_send_wr, cap->max_recv_wr,
+                     cap->max_send_sge, cap->max_recv_sge, cap->max_inline_data);
 }
 
-void explain_srq_failure(struct ibv_context *context, const struct ibv_srq_attr *attr)
+void explain_srq_failure(struct ibv_context *context, const struct ibv_srq_attr *attr, int error)
 {
-    struct ibv_device_attr limits;
+    struct ibv_device_attr limits = limits_of(context);
 
-    if (REAL(ibv_query_device)(context, &limits) != 0 || limits.max_srq == 0)
-        return;
     COMPARE("max_wr", attr->max_wr, max_srq_wr);
     COMPARE("max_sge", attr->max_sge, max_srq_sge);
+    note_failed_call(error,
+                     !limits.max_srq   ? "the device has no SRQs"
+                     : error == ENOMEM ? NO_MEMORY
+                                       : "max_wr and max_sge must be at least 1",
+                     "max_wr %u, max_sge %u", attr->max_wr, attr->max_sge);
 }
 
 void explain_depth_failure(struct ibv_context *context, const struct ibv_qp_attr *attr, int mask)
 {
-    struct ibv_device_attr limits;
+    struct ibv_device_attr limits = limits_of(context);
 
-    if (REAL(ibv_query_device)(context, &limits) != 0)
-        return;
     if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
         COMPARE("max_rd_atomic", attr->max_rd_atomic, max_qp_init_rd_atom);
     if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
@@ -121,7 +160,7 @@ static void explain_memlock(const void *address, size_t length)
 void explain_region_failure(struct ibv_context *context, const void *address, size_t length,
                             unsigned access, int error)
 {
-    struct ibv_device_attr limits;
+    struct ibv_device_attr limits = limits_of(context);
 
     if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
         !(access & IBV_ACCESS_LOCAL_WRITE))
@@ -136,8 +175,15 @@ void explain_region_failure(struct ibv_context *context, const void *address, si
             access & IBV_ACCESS_LOCAL_WRITE ? " and writable" : "");
     else if (error == ENOMEM || error == EPERM)
         explain_memlock(address, length);
-    if (!(access & IBV_ACCESS_ON_DEMAND) && REAL(ibv_query_device)(context, &limits) == 0) {
+    if (!(access & IBV_ACCESS_ON_DEMAND)) {
         COMPARE("the length", length, max_mr_size);
         COMPARE("the number of regions", regions.count + 1, max_mr);
     }
+    note_failed_call(
+        error,
+        !length ? "the length is 0"
+        : error == ENOMEM
+            ? NO_MEMORY
+            : "the device does not support one of the access flags, or this kind of memory",
+        "%zu bytes at %p, access 0x%x", length, address, access);
 }

@@ -5,12 +5,34 @@
 RULE(BAD_LOCAL_BUFFER, "bad-local-buffer",
      "wrong lkey, range, access or protection domain; memory that is gone", "pingpong");
 
+/* Under --strict the device still takes such a key as an lkey. */
+static const struct region *region_with_split_rkey(const struct device *device, uint32_t key)
+{
+    const struct fact *fact = settings.strict ? sheet_region(&own_sheet, device->id, key) : NULL;
+    const struct region *region =
+        fact ? map_get(&device->regions_by_lkey, fact->region.lkey) : NULL;
+
+    return region && region->twin ? region : NULL;
+}
+
 /* A key with no record is no proof: there are ways to get one that the checker does not see. */
 static bool report_unknown_key(const struct request *request, uint32_t lkey)
 {
     const struct origin *gone = key_departed_at(request->queue->device, lkey);
+    const struct region *split = region_with_split_rkey(request->queue->device, lkey);
 
-    if (gone)
+    if (settings.strict && lkey == POISONED_KEY)
+        report_error(&BAD_LOCAL_BUFFER, NULL,
+                     "keep a region registered for as long as requests use it",
+                     REQUEST_FORMAT
+                     " has an lkey that was read from a struct ibv_mr after ibv_dereg_mr freed it",
+                     REQUEST_ARGS(request));
+    else if (split)
+        report_error(&BAD_LOCAL_BUFFER, &split->origin,
+                     "put mr->lkey in sge.lkey; the rkey is for the peer",
+                     REQUEST_FORMAT " uses 0x%x as its lkey, but that is the region's rkey",
+                     REQUEST_ARGS(request), lkey);
+    else if (gone)
         report_error(&BAD_LOCAL_BUFFER, gone,
                      "keep a region registered for as long as requests use it",
                      REQUEST_FORMAT " uses lkey 0x%x, whose region was deregistered",
@@ -18,7 +40,7 @@ static bool report_unknown_key(const struct request *request, uint32_t lkey)
     else
         note_once("lkey 0x%x is not from ibv_reg_mr; such buffers are checked only if they fail",
                   lkey);
-    return gone;
+    return gone || split || lkey == POISONED_KEY;
 }
 
 static bool report_fault(const struct request *request, const struct span *span)
@@ -85,7 +107,8 @@ void explain_first_flush(const struct request *request)
                        REQUEST_ARGS(request), span->sge.lkey);
 }
 
-void explain_local_failure(const struct request *request, enum ibv_wc_status status)
+void explain_local_failure(const struct qp *qp, const struct request *request,
+                           enum ibv_wc_status status)
 {
     const struct span *span = without_region(request);
 
@@ -94,6 +117,16 @@ void explain_local_failure(const struct request *request, enum ibv_wc_status sta
                      "take sge.lkey from the region's lkey field",
                      REQUEST_FORMAT " failed with %s, and no registered region has its lkey 0x%x",
                      REQUEST_ARGS(request), status_name(status), span->sge.lkey);
+    else if (request->opcode == OP_RECV && status != IBV_WC_LOC_PROT_ERR &&
+             qp->ibv->qp_type == IBV_QPT_UD)
+        report_error(&BAD_LOCAL_BUFFER, &request->origin,
+                     "post receives 40 bytes longer than the longest message, and read the message "
+                     "from byte 40 on",
+                     REQUEST_FORMAT " failed with %s: on a UD QP the first 40 bytes are for the "
+                                    "routing header, so its %" PRIu64 " bytes leave %" PRIu64
+                                    " for the message",
+                     REQUEST_ARGS(request), status_name(status), request->bytes,
+                     request->bytes > GRH_BYTES ? request->bytes - GRH_BYTES : 0);
     else if (request->opcode == OP_RECV && status != IBV_WC_LOC_PROT_ERR)
         report_error(&BAD_LOCAL_BUFFER, &request->origin,
                      "post receives as long as the longest message",

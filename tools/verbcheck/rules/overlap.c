@@ -5,13 +5,30 @@
 RULE(BUFFER_OVERLAP, "buffer-overlap", "two outstanding requests write the same bytes",
      "read_loop");
 
+/* Benchmarks post all their requests on a few buffers, on purpose. */
+static void report_same_buffer(const struct span *span, const struct span *other)
+{
+    static bool told;
+
+    if (!told)
+        report_warning(&BUFFER_OVERLAP, &other->owner->origin,
+                       "harmless if nothing reads the data, as in a benchmark; otherwise give each "
+                       "outstanding request its own buffer",
+                       REQUEST_FORMAT " and " REQUEST_FORMAT " are both outstanding on " SPAN_FORMAT
+                                      ", so one may overwrite the other; this is said only once",
+                       REQUEST_ARGS(span->owner), REQUEST_ARGS(other->owner), SPAN_ARGS(span));
+    told = true;
+}
+
 static void check_landing(struct request *request)
 {
     for (int i = 0; i < request->span_count; i++) {
         const struct span *span = &request->spans[i];
         const struct span *other = span->host && !span->claim ? claim_holder(span) : NULL;
 
-        if (other)
+        if (other && other->host == span->host && other->sge.length == span->sge.length)
+            report_same_buffer(span, other);
+        else if (other)
             report_warning(&BUFFER_OVERLAP, &other->owner->origin,
                            "give each outstanding receive, READ and atomic its own bytes",
                            REQUEST_FORMAT " lands on " SPAN_FORMAT ", while " REQUEST_FORMAT

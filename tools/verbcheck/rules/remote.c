@@ -139,7 +139,7 @@ static void check_access(struct qp *qp, struct request *request, const struct ib
     enum fault fault = find_fault(qp, request, &region);
     if (fault == UNKNOWN_KEY && qp->peer.reloads < MAX_RELOADS) {
         qp->peer.reloads++;
-        share_reload(qp->peer.sheet);
+        share_refresh(qp->peer.sheet, MAX_RELOADS);
         fault = find_fault(qp, request, &region);
     }
     if (fault > UNKNOWN_KEY && peer_confirm(qp))
@@ -147,19 +147,33 @@ static void check_access(struct qp *qp, struct request *request, const struct ib
 }
 ON(send_posted, check_access);
 
+static bool is_lkey_on(const struct sheet *sheet, uint32_t device, uint32_t key)
+{
+    MAP_EACH (fact, fact, &sheet->regions)
+        if (fact->device == device && fact->region.lkey == key)
+            return true;
+    return false;
+}
+
 /* The completion is proof in itself. The peer's facts, if any, only add the reason. */
 void explain_remote_failure(struct qp *qp, struct request *request)
 {
     const struct fact *region;
+    const char *reason = " access";
+    const char *fix = "use the address, length and rkey of a region that the peer keeps registered "
+                      "with remote access, and check their byte order";
 
     if (qp->peer.sheet)
         share_reload(qp->peer.sheet);
-    if (!report_fault(qp, request, &request->origin))
-        report_error(&BAD_REMOTE_BUFFER, &request->origin,
-                     "use the rkey, not the lkey, of a region that the peer keeps registered with "
-                     "remote access, and check its byte order",
-                     TARGET_FORMAT ", and the peer refused%s", TARGET_ARGS(request),
-                     find_fault(qp, request, &region) == UNKNOWN_KEY
-                         ? ": it has no region with that rkey and remote access"
-                         : " access");
+    if (report_fault(qp, request, &request->origin))
+        return;
+    if (find_fault(qp, request, &region) == UNKNOWN_KEY && !sheet_is_behind(qp->peer.sheet)) {
+        reason = ": it has no region with that rkey and remote access";
+        if (is_lkey_on(qp->peer.sheet, peer_fact(qp)->device, request->rkey)) {
+            reason = ": that is its region's lkey";
+            fix = "have the peer send mr->rkey; the two keys are equal only on some devices";
+        }
+    }
+    report_error(&BAD_REMOTE_BUFFER, &request->origin, fix,
+                 TARGET_FORMAT ", and the peer refused%s", TARGET_ARGS(request), reason);
 }

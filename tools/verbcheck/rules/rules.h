@@ -45,9 +45,16 @@ void changed_accepted(struct request *request);
 void explain_completion(struct qp *qp, const struct cq *cq, struct request *request,
                         enum ibv_wc_status status);
 void explain_first_flush(const struct request *request);
-void explain_local_failure(const struct request *request, enum ibv_wc_status status);
+void explain_local_failure(const struct qp *qp, const struct request *request,
+                           enum ibv_wc_status status);
 void explain_remote_failure(struct qp *qp, struct request *request);
 void explain_rnr_failure(const struct qp *qp, const struct request *request);
+
+/* failed_call.c: notes for the failures that no rule has explained. */
+void explain_refusal(const struct request *request, int error);
+void explain_modify_failure(const struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask,
+                            int error);
+void explain_release(int result);
 
 /* in_use.c */
 void check_region_unused(const struct region *region);
@@ -60,12 +67,17 @@ void check_events_acked(const char *kind, uint32_t taken, const uint32_t *acked,
 
 /* limits.c */
 void check_sge_count(const struct queue *queue, int count);
-void explain_cq_failure(struct ibv_context *context, long entries, long vector);
-void explain_qp_failure(struct ibv_context *context, const struct ibv_qp_cap *cap, bool has_srq);
-void explain_srq_failure(struct ibv_context *context, const struct ibv_srq_attr *attr);
+void explain_cq_failure(struct ibv_context *context, long entries, long vector, int error);
+void explain_qp_failure(struct ibv_context *context, const struct ibv_qp_init_attr *attr,
+                        int error);
+void explain_srq_failure(struct ibv_context *context, const struct ibv_srq_attr *attr, int error);
 void explain_depth_failure(struct ibv_context *context, const struct ibv_qp_attr *attr, int mask);
 void explain_region_failure(struct ibv_context *context, const void *address, size_t length,
                             unsigned access, int error);
+
+/* lost_memory.c */
+void check_region_memory(struct region *region);
+void check_lost_memory(void); /* of every region */
 
 /* room.c */
 void explain_full_srq(const struct queue *queue);

@@ -57,7 +57,7 @@ static void watch_stalled(struct qp *qp)
     struct peer *state = &qp->peer;
 
     if (state->sends <= state->cleared || state->sheet == &own_sheet || !peer_fact(qp) ||
-        !share_reload(state->sheet) || !peer_fact(qp))
+        !share_refresh(state->sheet, 1) || !peer_fact(qp))
         return;
 
     uint64_t beat = state->sheet->facts[0].process.beat, bound = peer_fact(qp)->qp.receive_bound;

@@ -124,8 +124,17 @@ static void check_state(const struct qp *qp, const struct request *request,
 
 static void check_send(struct qp *qp, struct request *request, const struct ibv_send_wr *wr)
 {
-    (void)wr;
+    enum ibv_qp_type type = qp->ibv->qp_type;
+
     check_state(qp, request, IBV_QPS_RTS);
+    if ((type != IBV_QPT_RC && is_fetch(wr->opcode)) ||
+        (type == IBV_QPT_UD && is_write(wr->opcode))) {
+        report_error(&WRONG_STATE, &qp->origin,
+                     "use an RC QP; UC has only SEND and WRITE, and UD only SEND",
+                     REQUEST_FORMAT " is not possible on %s QP %u", REQUEST_ARGS(request),
+                     qp_type_name(type), qp->number);
+        request->blamed = true;
+    }
 }
 ON(send_posted, check_send);
 

@@ -1,6 +1,7 @@
 /* --strict: makes the device use the freedoms that the specification gives it. Nothing here does
  * what a conforming device may not, so a correct program cannot tell. */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <string.h>
 
 #include "strict.h"
@@ -9,8 +10,7 @@ enum {
     HOLD_TICKS = 3, /* so a send is held for 20 to 30 ms at most */
     STASH_SIZE = 64,
     LINGER_NAPS = 100,
-    LINGER_NAP_US = 200,
-    POISON = 0xa5
+    LINGER_NAP_US = 200
 };
 
 enum choice { FEIGN_EMPTY, RECEIVES_FIRST };
@@ -25,11 +25,14 @@ static bool coin(const struct cq *cq, enum choice choice)
     return hash_bytes(settings.seed, inputs, sizeof inputs) >> 20 & 1;
 }
 
-bool strict_refuses(const struct request *request)
+int strict_refusal(const struct qp *qp, const struct request *request, const struct ibv_send_wr *wr)
 {
-    const struct queue *queue = request->queue;
-
-    return settings.strict && ledger_checkable(queue) && queue->count > queue->capacity;
+    if (!settings.strict || !ledger_checkable(&qp->sq))
+        return 0;
+    if (request->inlined ? request->bytes > qp->max_inline
+                         : request->blamed && (uint32_t)wr->num_sge > qp->sq.max_sge)
+        return EINVAL;
+    return qp->sq.count > qp->sq.capacity ? ENOMEM : 0;
 }
 
 /* A held send has been reported as accepted, so only what the device is sure to take is held. */
@@ -47,7 +50,7 @@ bool strict_can_hold(const struct qp *qp, const struct ibv_send_wr *wr)
     if ((wr->send_flags & IBV_SEND_INLINE) && bytes > qp->max_inline)
         return false;
     if (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM)
-        return type != IBV_QPT_UD || wr->wr.ud.ah;
+        return type != IBV_QPT_UD || record_of(&address_handles, wr->wr.ud.ah);
     if (wr->opcode == IBV_WR_RDMA_READ)
         return type == IBV_QPT_RC && !(wr->send_flags & IBV_SEND_INLINE);
     return is_write(wr->opcode) && type != IBV_QPT_UD;

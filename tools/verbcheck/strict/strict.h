@@ -4,7 +4,27 @@
 
 #include "../model/model.h"
 
-bool strict_refuses(const struct request *request);
+/* While this is set, free() first fills its block with POISON. */
+extern _Thread_local bool strict_poisoning __attribute__((tls_model("initial-exec")));
+
+/* Makes a real call that releases an object, and returns an int. */
+#define POISONING(call)                                                                            \
+    __extension__({                                                                                \
+        bool was_poisoning = strict_poisoning;                                                     \
+        strict_poisoning = settings.strict;                                                        \
+        int call_result = (call);                                                                  \
+        strict_poisoning = was_poisoning;                                                          \
+        call_result;                                                                               \
+    })
+
+/* grants.c */
+void strict_limit_qp(struct ibv_qp_cap *granted, struct ibv_qp_cap asked);
+void strict_limit_srq(struct ibv_srq_attr *granted, struct ibv_srq_attr asked);
+struct ibv_mr *strict_split_keys(struct ibv_mr *mr, uint64_t iova, unsigned access);
+
+/* strict.c */
+int strict_refusal(const struct qp *qp, const struct request *request,
+                   const struct ibv_send_wr *wr);
 bool strict_can_hold(const struct qp *qp, const struct ibv_send_wr *wr);
 void strict_hold(struct qp *qp, const struct ibv_send_wr *wr);
 void strict_release(struct qp *qp);

@@ -1,0 +1,27 @@
+/* The two things that every part of the launcher does. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "launcher.h"
+
+_Noreturn void fail(int status, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    fputs("verbcheck: ", stderr);
+    vfprintf(stderr, format, args);
+    fputc('\n', stderr);
+    va_end(args);
+    exit(status);
+}
+
+void set(const char *variable, const char *value)
+{
+    if (setenv(variable, value, 1) != 0)
+        fail(CANNOT_RUN, "cannot set %s: %s", variable, strerror(errno));
+}

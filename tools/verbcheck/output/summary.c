@@ -1,0 +1,61 @@
+/* The last lines of a run. A run that went wrong must not look clean. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <unistd.h>
+
+#include "names.h"
+#include "report.h"
+
+enum { QPS_LISTED = 4 };
+
+static const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+/* What a program that hung was waiting for. */
+static void add_outstanding(struct text *text)
+{
+    int listed = 0;
+
+    MAP_EACH (qp, qp, &qps) {
+        uint32_t sends = qp->sq.count, receives = receive_queue(qp)->count;
+
+        if (listed++ < QPS_LISTED)
+            text_add(
+                text,
+                "  QP %u was in %s, with %u send%s (%u signaled) and %u receive%s outstanding\n",
+                qp->number, state_name(qp->state), sends, plural(sends), qp->sq.signaled, receives,
+                plural(receives));
+    }
+}
+
+void print_summary(struct ending ending)
+{
+    uint64_t errors = report_total(ERROR), warnings = report_total(WARNING);
+    bool unexplained = (ending.status || ending.signal) && !errors;
+    unsigned notes = failures_close(unexplained);
+    struct text text = {0};
+
+    text_add(&text, "verbcheck: summary: %" PRIu64 " error%s, %" PRIu64 " warning%s in %s", errors,
+             plural(errors), warnings, plural(warnings), program_invocation_short_name);
+    if (settings.strict)
+        text_add(&text, " (--strict --seed %" PRIu64 ")", settings.seed);
+    if (ending.signal)
+        text_add(&text, ", until %s ended it", ending.signal);
+    else if (unexplained)
+        text_add(&text, ", but it failed with status %d", ending.status);
+    if (notes)
+        text_add(&text, "; see the %u note%s above", notes, plural(notes));
+    else if (unexplained && !ending.signal && !warnings)
+        text_add(&text, "; no rule says why, so look up its symptom in docs/errors.md");
+    text_add(&text, "\n");
+    report_add_tallies(&text);
+    if (unexplained && ending.locked)
+        add_outstanding(&text);
+    if (ending.unseen_peers)
+        text_add(&text,
+                 "  no view of the peer of %u QP%s: the checks that need both ends were skipped\n",
+                 ending.unseen_peers, plural(ending.unseen_peers));
+    write_all(STDERR_FILENO, text.chars, text.length);
+}

@@ -1,0 +1,61 @@
+/* The likely cause of a failed post, transition or release that no rule has explained. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <stdlib.h>
+
+#include "rules.h"
+
+void explain_refusal(const struct request *request, int error)
+{
+    const struct queue *queue = request->queue;
+    const char *cause =
+        "the QP's type, its state or the device does not allow this opcode, length or flag";
+
+    if (abs(error) == ENOMEM)
+        cause = "the queue is full; poll its completions first";
+    else if (queue->qp && queue->qp->failed)
+        cause = "the QP is in the error state; look for the first failed completion";
+    else if (queue->device->iwarp)
+        cause =
+            "the connection is not up, or has ended; and iWARP has no immediate data or atomics";
+    note_failed_call(error, cause, REQUEST_FORMAT " of %" PRIu64 " bytes, on %s",
+                     REQUEST_ARGS(request), request->bytes, queue->name);
+}
+
+void explain_modify_failure(const struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask,
+                            int error)
+{
+    struct text values = {0};
+
+#define ADD(bit, field)                                                                            \
+    if (mask & IBV_QP_##bit)                                                                       \
+    text_add(&values, ", " #field " %u", attr->field)
+    ADD(PORT, port_num);
+    ADD(PKEY_INDEX, pkey_index);
+    ADD(ACCESS_FLAGS, qp_access_flags);
+    ADD(AV, ah_attr.port_num);
+    ADD(AV, ah_attr.grh.sgid_index);
+    ADD(PATH_MTU, path_mtu);
+    ADD(DEST_QPN, dest_qp_num);
+    ADD(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic);
+    ADD(MAX_QP_RD_ATOMIC, max_rd_atomic);
+    ADD(TIMEOUT, timeout);
+    note_failed_call(
+        error,
+        mask & IBV_QP_PORT
+            ? "ports count from 1, and pkey_index is nearly always 0"
+            : "a value is out of range, or this state allows no change of an attribute in the mask",
+        "QP %u to %s, mask 0x%x%s", qp->qp_num,
+        mask & IBV_QP_STATE ? state_name(attr->qp_state) : "its own state", mask, values.chars);
+}
+
+void explain_release(int result)
+{
+    if (result)
+        note_failed_call(
+            result,
+            abs(result) == EBUSY
+                ? "something still uses it, such as a memory window or a multicast group"
+                : "it was released before, or its device was closed",
+            "the object was not released");
+}
