@@ -12,7 +12,7 @@ from verbslab import catalog
 from verbslab.course import marks, sandbox, submission, traces, trials, untrusted
 from verbslab.lab import shares
 
-VERSION_1 = Path(__file__).with_name("folder-v1")
+VERSION_1 = Path(__file__).parent.parent / "released/exercise"
 
 
 def test_a_version_1_folder_is_still_read_and_written():
@@ -24,7 +24,7 @@ def test_a_version_1_folder_is_still_read_and_written():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_saved_on_windows_read_the_same(tmp_path, encoding):
-    for file in VERSION_1.iterdir():
+    for file in (VERSION_1 / "exercise.json", VERSION_1 / "pingpong.c"):
         (tmp_path / file.name).write_text(file.read_text(), encoding, newline="\r\n")
     assert submission.read(tmp_path) == submission.read(VERSION_1)
 
@@ -88,8 +88,8 @@ def test_parameters_follow_from_the_seed_alone():
     broken = catalog.find("read_loop_too_deep")
     assert trials.plan(broken, 1) == trials.plan(broken, 1)
     assert len({trials.plan(broken, seed)[-1].args["client"] for seed in range(20)}) == 20
-    first = trials.plan(broken, 1)[0]
-    assert first.loss == broken.conditions.loss and first.args["server"] != first.args["client"]
+    first, *_, last = trials.plan(broken, 1)
+    assert first.loss == broken.conditions.loss and last.args["server"] != last.args["client"]
 
 
 def test_a_damaged_trace_is_read_as_far_as_it_makes_sense(tmp_path):
