@@ -90,4 +90,4 @@ def run_cases(lab, words, options=(), program=CASES):
 def assert_clean(outcome):
     assert outcome.status == 0, outcome.stderr
     assert "summary: 0 errors, 0 warnings" in outcome.stderr, outcome.stderr
-    assert not outcome.findings, outcome.stderr
+    assert not outcome.findings and "  cause: " not in outcome.stderr, outcome.stderr

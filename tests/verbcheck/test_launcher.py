@@ -2,11 +2,12 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 
 import pytest
 
-from checked import BUILT, VERBCHECK
+from checked import BUILT, HERE, VERBCHECK
 from verbslab import paths
 
 LIBRARY = VERBCHECK.parent.parent / "lib/verbslab/libverbcheck.so"
@@ -51,6 +52,44 @@ def test_program_keeps_its_arguments_and_status():
 
 def test_a_run_that_checks_nothing_says_so():
     assert "true itself opened no RDMA device" in verbcheck("true").stderr
+
+
+def test_error_exitcode_fails_a_run_that_checks_nothing():
+    result = verbcheck("--error-exitcode=9", "true")
+    assert result.returncode == 9 and "nothing was checked" in result.stderr
+
+
+def test_signal_reaches_the_program_through_error_exitcode():
+    words = [VERBCHECK, "--error-exitcode=9", "sh", "-c", "echo up; exec sleep 30"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as launcher:
+        launcher.stdout.readline()
+        launcher.terminate()
+        assert launcher.wait(20) == -signal.SIGTERM
+
+
+def test_checker_survives_an_emptied_environment():
+    assert "libverbcheck.so" in verbcheck("env", "-i", "cat", "/proc/self/maps").stdout
+    unset = verbcheck("env", "-u", "LD_PRELOAD", "cat", "/proc/self/maps").stdout
+    assert "libc.so" in unset and "libverbcheck.so" not in unset
+
+
+def test_trace_replaces_only_a_trace_or_an_empty_file(tmp_path):
+    path = tmp_path / "server.c"
+    path.write_text("int main;")
+    result = verbcheck("--trace", path, "true")
+    assert result.returncode == 2 and "which is not a trace" in result.stderr
+    assert path.read_text() == "int main;"
+    for harmless in ["", (HERE / "trace-v1.jsonl").read_text()]:
+        path.write_text(harmless)
+        assert verbcheck("--trace", path, "true").returncode == 0
+
+
+def test_sanitized_program_runs(tmp_path):
+    """Its allocator finds libc's with RTLD_NEXT, by way of the checker's dlsym."""
+    source = "#include <stdlib.h>\nint main() { char *p = malloc(1); free(p); return *p; }"
+    subprocess.run(["cc", "-fsanitize=address", "-xc", "-"], input=source, text=True,
+                   cwd=tmp_path, check=True)
+    assert "heap-use-after-free" in verbcheck(tmp_path / "a.out").stderr
 
 
 def test_static_program_is_refused(tmp_path):

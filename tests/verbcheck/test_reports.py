@@ -1,6 +1,9 @@
 """What a run prints and returns."""
 import re
 import signal
+import subprocess
+
+import pytest
 
 from checked import BUILT, CASES, LOCAL_SHARE, VERBCHECK, findings, run_cases
 
@@ -71,3 +74,49 @@ def test_seed_decides_the_order_of_completions(lab):
     first, again, other = (job.wait().stdout for job in jobs)
     assert set(first) == {"1", "2"}
     assert first == again != other
+
+
+@pytest.mark.parametrize("wrapper", ["{}; true", "exec {}", "env -i {} || true"])
+def test_error_exitcode_survives_a_wrapper(lab, wrapper):
+    def status(form):
+        script = wrapper.format(f"{CASES} rq_overflow:{form}")
+        return run(lab, "--error-exitcode=42", "sh", "-c", script).status
+
+    assert (status("bad"), status("ok")) == (42, 0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_stopped_server_prints_its_summary(lab, number):
+    words = ["env", "--default-signal=INT", VERBCHECK, CASES, "waits_for_ever:ok"]
+    job = lab.server.start(words, env=LOCAL_SHARE)
+    assert job.wait_for("waiting")
+    job.signal(number)
+    result = job.wait()
+    assert result.status == 128 + number
+    assert f"summary: 0 errors, 0 warnings in cases, until {number.name} ended it" in result.stderr
+    assert "0 sends (0 signaled) and 1 receive outstanding" in result.stderr
+
+
+def test_failed_run_does_not_look_clean(lab):
+    result = run(lab, CASES, "waits_for_ever:bad")
+    assert result.status == 4 and "but it failed with status 4; no rule says why" in result.stderr
+
+
+def test_refusal_is_explained_only_if_the_run_fails(lab):
+    gave_up, went_on = run_cases(lab, ["nobody_listens:bad", "nobody_listens:ok"]).values()
+    assert re.search(r"REJECTED, status 8(.*\n)+  cause: +nothing listens", gave_up.stderr)
+    assert went_on.status == 0 and "note" not in went_on.stderr
+
+
+def test_region_of_a_newer_verb_is_known(lab):
+    source = "void *ibv_reg_mr_ex(void *pd, void *region) { return region; }"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-o", lab.scratch / "newer.so", "-"],
+                   input=source, text=True, check=True)
+
+    def rules(form):
+        result = lab.server.run([VERBCHECK, CASES, f"key_reused_by_a_newer_verb:{form}"],
+                                env={**LOCAL_SHARE, "LD_PRELOAD": "/lab/newer.so"})
+        assert result.status == 0, result.stderr
+        return [finding.rule for finding in findings(result.stderr)]
+
+    assert (rules("bad"), rules("ok")) == (["bad-local-buffer"], [])

@@ -4,11 +4,12 @@ import subprocess
 
 import pytest
 
-from checked import BUILT, VERBCHECK, assert_clean, cases_of, run_cases
+from checked import BUILT, HERE, VERBCHECK, assert_clean, cases_of, read_cases, run_cases
 
 RULE_CASES = cases_of("CASE")
 STRICT_CASES = cases_of("STRICT_CASE")
-ALL_CASES = cases_of("CASE", "STRICT_CASE", "CLEAN_CASE")
+NOTE_CASES = cases_of("NOTE_CASE")
+ALL_CASES = cases_of("CASE", "NOTE_CASE", "STRICT_CASE", "CLEAN_CASE")
 
 
 def words(cases, form):
@@ -17,7 +18,7 @@ def words(cases, form):
 
 #: Each batch runs once, when the first test needs it.
 BATCHES = {
-    "plain": (words(RULE_CASES, "bad") + words(ALL_CASES, "ok"), []),
+    "plain": (words(RULE_CASES + NOTE_CASES, "bad") + words(ALL_CASES, "ok"), []),
     "strict": (words(STRICT_CASES, "bad") + words(ALL_CASES, "ok"), ["--strict"]),
     "unchecked": (words(STRICT_CASES, "bad"), None),
 }
@@ -52,6 +53,13 @@ def assert_named(case, outcome):
     assert re.search(r"^  fix: +\S.*\n  lesson: +\w+/README.md$", finding.body, re.M)
 
 
+def test_every_case_is_read():
+    """clang-format may split a long pattern, which would then be passed over."""
+    written = sum(len(re.findall(r"^\w*CASE\(", path.read_text(), re.M))
+                  for path in HERE.glob("cases/*.c"))
+    assert written == len(list(read_cases()))
+
+
 def test_every_rule_has_a_case():
     listing = subprocess.run([VERBCHECK, "--list-rules"], capture_output=True, text=True).stdout
     assert ({line.split()[0] for line in listing.splitlines()}
@@ -74,6 +82,23 @@ def test_strict_exposes_what_the_device_hides(outcome, case):
     hidden, exposed = outcome("unchecked", case, "bad"), outcome("strict", case, "bad")
     assert hidden.status == 0, hidden.stderr
     assert exposed.status == 1 and "CHECK failed" in exposed.stderr, exposed.stderr
+    assert re.search(case.expected or "", exposed.stderr), exposed.stderr
+
+
+@each(NOTE_CASES)
+def test_failure_is_explained(outcome, case):
+    result = outcome("plain", case, "bad")
+    assert result.status == 0 and not result.findings, result.stderr
+    note = rf"^verbcheck: note: .*{case.expected}.*\n  call: .*cases/.*\n(  .*\n)*  cause: +\S"
+    assert re.search(note, result.stderr, re.M), result.stderr
+    assert "in cases; see the 1 note above" in result.stderr
+
+
+def test_the_call_to_librdmacm_is_blamed(outcome):
+    [case] = [case for case in RULE_CASES if case.name == "limit_hit_inside_librdmacm"]
+    result = outcome("plain", case, "bad")
+    assert result.findings[0].verb("call") == "rdma_create_qp"
+    assert "librdmacm" not in result.stderr.replace(case.name, "")
 
 
 @pytest.mark.slow

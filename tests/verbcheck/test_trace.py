@@ -76,3 +76,10 @@ def test_full_disk_ends_the_trace_but_not_the_program(lab):
     result = start(lab, "/dev/full", "never_polls:ok").wait()
     assert result.status == 0
     assert "the trace ends here, since writing it failed: No space left" in result.stderr
+
+
+def test_name_that_only_a_child_expands_spares_other_files(lab):
+    script = f"echo mine >/tmp/kept-$$; exec {CASES} never_polls:ok"
+    result = lab.server.run([VERBCHECK, "--trace=/tmp/kept-%p", "sh", "-c", script])
+    assert result.status == 0 and "something that is not a trace" in result.stderr
+    assert lab.server.run(["sh", "-c", "cat /tmp/kept-*"]).stdout == "mine\n"

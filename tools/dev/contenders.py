@@ -97,7 +97,7 @@ def cases(path: Path, scale: int) -> list[Case]:
         # Both sides are on one host, so they need not share facts through the lab's slow folder.
         return Case(f"verbcheck {lesson}", "us",
                     Contender(f"env -u VERBCHECK_SHARE verbcheck {words}", field("usec_per_iter")),
-                    Contender(words, field("usec_per_iter")), 1.3)
+                    Contender(words, field("usec_per_iter")), 1.2)
 
     return [round_trip("pingpong 64 B, two cores", 5000, (0, 1), "", 1.15),
             round_trip("pingpong 64 B, one core", 2000, (0, 0), "-e", 1.0),

@@ -61,7 +61,7 @@ repeat: ## run each broken program 20 times on both kernels
 	@$(CHECK)repeat $(ARGS)
 
 bench: ## measure the lessons against their peers
-	@$(call prepare,test,all released)
+	@$(call prepare,test,all released checker-cost)
 	@$(CHECK)bench $(ARGS)
 
 depth-plot: ## measure and draw read throughput against depth

@@ -94,7 +94,7 @@ CASE(source_unmapped_before_post, "error: bad-local-buffer: .*memory that has be
     a.buffer = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     a.mr = ibv_reg_mr(pd, a.buffer, 4096, 0);
     if (bad)
-        munmap(a.buffer, 4096);
+        munmap(a.buffer, 4096);                                /* EARLIER */
     POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED); /* CALL */
     expect_success(a.cq, 1);
 }
@@ -104,9 +104,9 @@ CASE(source_unmapped, "error: buffer-changed: .* was unmapped")
     open_pair(DEFAULT);
     a.buffer = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     a.mr = ibv_reg_mr(pd, a.buffer, 4096, 0);
-    POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED); /* EARLIER */
+    POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED);
     if (bad)
-        munmap(a.buffer, 4096);
+        munmap(a.buffer, 4096); /* EARLIER */
     expect_success(a.cq, 1);
 }
 
@@ -116,9 +116,9 @@ CASE(source_cut_off_the_heap, "error: buffer-changed: .* was unmapped")
     open_pair(DEFAULT);
     a.buffer = (char *)sbrk(4 << 20) + (2 << 20);
     a.mr = ibv_reg_mr(pd, a.buffer, 4096, 0);
-    POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED); /* EARLIER */
+    POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED);
     if (bad)
-        CHECK(brk(a.buffer - 4096) == 0);
+        CHECK(brk(a.buffer - 4096) == 0); /* EARLIER */
     expect_success(a.cq, 1);
 }
 
@@ -283,4 +283,26 @@ CASE(atomic_misaligned, "error: bad-remote-buffer: FETCH_AND_ADD .*not a multipl
 
     uint64_t at = (uintptr_t)b.buffer + (bad ? 4 : 8);
     POST(a, ATOMIC_FETCH_AND_ADD, SGE(a, 0, 8), .wr.atomic = {at, 1, 0, b.mr->rkey}); /* CALL */
+}
+
+CASE(receives_share_a_buffer, "warning: buffer-overlap: .*said only once")
+{
+    open_pair(DEFAULT);
+    RECEIVE(a, 1, SGE(a, 0, 64));
+    RECEIVE(a, 2, SGE(a, bad ? 0 : 64, 64)); /* CALL */
+    RECEIVE(a, 3, SGE(a, bad ? 0 : 128, 64));
+}
+
+__attribute__((noinline)) static void receive_through_helper(size_t offset)
+{
+    CHECK(RECEIVE(a, (uintptr_t)a.buffer, SGE(a, offset, 64)) == 0);
+}
+
+/* The helper's two calls have the same depth, and only the second is the earlier one. */
+CASE(helper_and_pointer, "warning: buffer-overlap: RECV wr_id 0x[0-9a-f]+ lands")
+{
+    open_pair(DEFAULT);
+    receive_through_helper(0);
+    receive_through_helper(64);        /* EARLIER */
+    receive_through_helper(128 - bad); /* CALL */
 }

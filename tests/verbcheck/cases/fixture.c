@@ -2,6 +2,8 @@
 #include "fixture.h"
 
 #include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
 
 struct ibv_context *context;
 struct ibv_pd *pd;
@@ -169,4 +171,24 @@ void exit_soon(void)
     pthread_t thread;
 
     CHECK(pthread_create(&thread, NULL, exit_when_blocked, NULL) == 0);
+}
+
+static void exit_quietly(int number)
+{
+    (void)number;
+    _exit(0);
+}
+
+void exit_on_crash(void)
+{
+    signal(SIGSEGV, exit_quietly);
+    signal(SIGABRT, exit_quietly);
+}
+
+char *map_page(void *at, int flags)
+{
+    char *page = mmap(at, 4096, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0);
+
+    CHECK(page != MAP_FAILED);
+    return page;
 }

@@ -23,8 +23,12 @@
     static void name(__attribute__((unused)) bool bad)
 
 #define CASE(name, finding) DEFINE_CASE(name)
-/* Its bad form passes on Soft-RoCE as it is, and fails a CHECK under --strict. */
-#define STRICT_CASE(name) DEFINE_CASE(name)
+/* Its bad form draws a note that matches, and no finding. */
+#define NOTE_CASE(name, note) DEFINE_CASE(name)
+/* Its bad form passes on Soft-RoCE as it is, and fails a CHECK under --strict. A regex, if
+ * given, is for the finding that it draws there. */
+#define STRICT_CASE(...) DEFINE_FIRST(__VA_ARGS__, )
+#define DEFINE_FIRST(name, ...) DEFINE_CASE(name)
 /* Correct as it stands: no finding, with or without --strict. */
 #define CLEAN_CASE(name) DEFINE_CASE(name)
 /* Has a test of its own. */
@@ -83,7 +87,9 @@ struct ibv_wc next_completion(struct ibv_cq *cq);
 void expect_success(struct ibv_cq *cq, int count);
 void expect_status(struct ibv_cq *cq, enum ibv_wc_status status);
 void await_byte(const char *byte, char value);
-void exit_soon(void); /* ends a case that is about to block for ever */
+void exit_soon(void);     /* ends a case that is about to block for ever */
+void exit_on_crash(void); /* or to crash */
+char *map_page(void *at, int flags);
 
 #define SHAPE(...) ((struct shape){__VA_ARGS__})
 #define DEFAULT SHAPE(0)

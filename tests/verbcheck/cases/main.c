@@ -6,7 +6,7 @@
 
 #include "fixture.h"
 
-enum { MAX_CASES = 128, DEADLINE_SECONDS = 40 };
+enum { MAX_CASES = 256, DEADLINE_SECONDS = 40 };
 
 static struct {
     const char *name;

@@ -176,6 +176,43 @@ CASE(late_region_of_another_process, "error: bad-remote-buffer: .*covers 64 byte
     dismiss(child);
 }
 
+/* More than are published one by one: the peer must not go by what it last read. */
+CLEAN_CASE(peer_registers_all_the_time)
+{
+    pid_t child = fork_peer(false);
+
+    connect_to_peer();
+    for (int i = 0; i < 600; i++) {
+        CHECK(ibv_dereg_mr(a.mr) == 0);
+        a.mr = ibv_reg_mr(pd, a.buffer, i % 2 ? BUFFER_SIZE : 8, ALL_ACCESS);
+    }
+    swap_cards();
+    if (child == 0)
+        serve_until_closed();
+    POST(a, RDMA_READ, SGE(a, 0, 8), TO_PEER(64), SIGNALED);
+    expect_success(a.cq, 1);
+    dismiss(child);
+}
+
+CASE(no_barrier_with_another_process, "warning: early-send")
+{
+    pid_t child = fork_peer(false);
+
+    a.attr.timeout = 16;
+    if (child != 0 || !bad)
+        bring_up(&a);
+    swap_cards();
+    if (child != 0)
+        POST(a, RDMA_WRITE, SGE(a, 0, 8), TO_PEER(0), SIGNALED); /* CALL */
+    swap_cards();
+    if (child == 0 && bad)
+        bring_up(&a);
+    if (child == 0)
+        serve_until_closed();
+    expect_success(a.cq, 1);
+    dismiss(child);
+}
+
 static void disagree_on_mtu(bool far, bool peer_dies)
 {
     pid_t child = fork_peer(far);
@@ -259,4 +296,14 @@ SPECIAL_CASE(traced)
     expect_success(a.cq, 1);
     CHECK(ibv_get_async_event(context, &event) == 0);
     ibv_ack_async_event(&event);
+}
+
+SPECIAL_CASE(waits_for_ever)
+{
+    open_pair(DEFAULT);
+    RECEIVE(a, 1, SGE(a, 0, 8));
+    fputs("waiting\n", stderr);
+    if (bad)
+        _exit(4);
+    pause();
 }

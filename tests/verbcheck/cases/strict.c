@@ -154,3 +154,43 @@ CLEAN_CASE(each_queue_stays_in_order)
         }
     }
 }
+
+STRICT_CASE(gives_the_peer_its_lkey, "error: bad-remote-buffer: .*that is its region's lkey")
+{
+    open_pair(DEFAULT);
+    POST(a, RDMA_WRITE, SGE(a, 0, 8),
+         .wr.rdma = {(uintptr_t)b.buffer, bad ? b.mr->lkey : b.mr->rkey}, SIGNALED);
+    expect_success(a.cq, 1);
+}
+
+STRICT_CASE(uses_inline_room_not_asked_for, "error: limit-exceeded: .*max_inline_data is 0")
+{
+    struct ibv_qp_init_attr init = {.cap = {DEPTH, DEPTH, 1, 1, bad ? 0 : 8},
+                                    .qp_type = IBV_QPT_RC};
+
+    create_pair(DEFAULT);
+    init.send_cq = init.recv_cq = a.cq;
+    a.qp = ibv_create_qp(pd, &init);
+    b.attr.dest_qp_num = a.qp->qp_num;
+    connect_pair();
+    CHECK(POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), .send_flags = IBV_SEND_INLINE) == 0);
+}
+
+CLEAN_CASE(uses_the_inline_room_that_a_query_reports)
+{
+    struct ibv_qp_init_attr init;
+
+    open_pair(DEFAULT);
+    CHECK(ibv_query_qp(a.qp, &a.attr, IBV_QP_CAP, &init) == 0);
+    CHECK(POST(a, RDMA_WRITE, SGE(a, 0, init.cap.max_inline_data), REMOTE(b, 0),
+               .send_flags = IBV_SEND_INLINE) == 0);
+}
+
+STRICT_CASE(reads_a_deregistered_region)
+{
+    create_end(&a, DEFAULT);
+
+    struct ibv_mr copy = *a.mr;
+    CHECK(ibv_dereg_mr(a.mr) == 0);
+    CHECK((bad ? a.mr : &copy)->rkey == copy.rkey);
+}

@@ -1,0 +1,113 @@
+/* UD. */
+#define _GNU_SOURCE
+#include <sys/wait.h>
+
+#include "fixture.h"
+
+enum { QKEY = 0x51, GRH = 40 };
+
+static struct ibv_ah *handle;
+
+static void open_datagram_end(struct end *end)
+{
+    create_end(end, DEFAULT);
+    CHECK(ibv_destroy_qp(end->qp) == 0);
+    end->qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){.send_cq = end->cq,
+                                                           .recv_cq = end->cq,
+                                                           .cap = {DEPTH, DEPTH, 1, 1, 0},
+                                                           .qp_type = IBV_QPT_UD});
+    end->attr.qkey = QKEY;
+    CHECK(end->qp && modify(end, IBV_QPS_INIT,
+                            IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) == 0);
+    CHECK(modify(end, IBV_QPS_RTR, IBV_QP_STATE) == 0);
+    CHECK(modify(end, IBV_QPS_RTS, IBV_QP_STATE | IBV_QP_SQ_PSN) == 0);
+    handle = ibv_create_ah(pd, &end->attr.ah_attr);
+    CHECK(handle);
+}
+
+static void open_datagram_pair(uint32_t receive_size)
+{
+    open_datagram_end(&a);
+    open_datagram_end(&b);
+    if (receive_size)
+        RECEIVE(b, 1, SGE(b, 0, receive_size));
+}
+
+#define TO_B(qkey) .wr.ud = {handle, b.qp->qp_num, (qkey)}, SIGNALED
+
+CASE(no_room_for_the_header, "error: bad-local-buffer: .*first 40 bytes .* 103 bytes leave 63")
+{
+    open_datagram_pair(GRH + 64 - bad); /* EARLIER */
+    POST(a, SEND, SGE(a, 0, 64), TO_B(QKEY));
+    CHECK((next_completion(b.cq).status != IBV_WC_SUCCESS) == bad); /* CALL */
+}
+
+CASE(receive_smaller_than_the_header, "error: bad-local-buffer: .*39 bytes, .*first 40 bytes")
+{
+    open_datagram_pair(GRH - bad); /* CALL */
+}
+
+/* A Q_Key with its top bit set stands for the sender's own. */
+CASE(wrong_qkey, "warning: datagram-lost: .*Q_Key 0x52, but that QP has 0x51")
+{
+    open_datagram_pair(GRH + 8);
+    POST(a, SEND, SGE(a, 0, 8), TO_B(bad ? QKEY + 1 : 0x80000000)); /* CALL */
+    expect_success(a.cq, 1);
+}
+
+CASE(wrong_qkey_of_another_process, "warning: datagram-lost: .*Q_Key 0x52")
+{
+    int up[2], down[2];
+    uint32_t qpn;
+
+    CHECK(pipe(up) == 0 && pipe(down) == 0);
+
+    pid_t child = fork();
+    open_datagram_end(&a);
+    if (child == 0) {
+        RECEIVE(a, 1, SGE(a, 0, GRH + 8));
+        close(down[1]);
+        CHECK(write(up[1], &a.qp->qp_num, sizeof qpn) == sizeof qpn && read(down[0], &qpn, 1) == 0);
+        exit(0);
+    }
+    CHECK(read(up[0], &qpn, sizeof qpn) == sizeof qpn);
+    POST(a, SEND, SGE(a, 0, 8), .wr.ud = {handle, qpn, QKEY + bad}); /* CALL */
+    close(down[1]);
+    CHECK(waitpid(child, NULL, 0) == child);
+}
+
+NOTE_CASE(datagram_without_a_receive, "is dropped unless that QP posts a receive")
+{
+    open_datagram_pair(bad ? 0 : GRH + 8);
+    POST(a, SEND, SGE(a, 0, 8), TO_B(QKEY));
+    expect_success(a.cq, 1);
+}
+
+CASE(datagram_above_the_mtu, "error: datagram-lost: .*a datagram is one packet")
+{
+    struct ibv_port_attr port;
+
+    open_datagram_pair(BUFFER_SIZE);
+    CHECK(ibv_query_port(context, 1, &port) == 0);
+    POST(a, SEND, SGE(a, 0, (128U << port.active_mtu) + bad), TO_B(QKEY)); /* CALL */
+}
+
+CASE(handle_destroyed, "error: bad-address: .*address handle that was destroyed")
+{
+    open_datagram_pair(GRH + 8);
+    ibv_destroy_ah(handle); /* EARLIER */
+    if (bad)
+        exit_on_crash();
+    else
+        handle = ibv_create_ah(pd, &a.attr.ah_attr);
+    POST(a, SEND, SGE(a, 0, 8), TO_B(QKEY)); /* CALL */
+}
+
+CASE(write_on_a_datagram_qp, "error: wrong-state: WRITE .* not possible on UD QP")
+{
+    open_datagram_pair(GRH + 8);
+
+    struct ibv_send_wr *wr = WR(SEND, SGE(a, 0, 8), TO_B(QKEY));
+    wr->opcode = bad ? IBV_WR_RDMA_WRITE : IBV_WR_SEND;
+    ibv_post_send(a.qp, wr, &bad_send); /* CALL */
+}

@@ -1,0 +1,28 @@
+"""The benchmark's cases for verbcheck's cost with many QPs, and for each registration."""
+from verbslab.errors import LabError
+from verbslab.lab.pair import Hosts
+
+from .contenders import Case, Contender, Path
+
+
+class _Alone(Contender):
+    """One process holds both ends."""
+
+    def measure(self, hosts: Hosts) -> float:
+        result = hosts.server.run(self.words.split(), timeout=120)
+        if result.status != 0:
+            raise LabError(f"`{self.words}` failed:\n{result.output}")
+        return self.figure(result.stdout)
+
+
+def cases(path: Path, scale: int) -> list[Case]:
+    def run(checker: str, work: str, qps: int, count: int) -> Contender:
+        gid = -1 if path.gid is None else path.gid
+        return _Alone(f"{checker} checker_cost {path.device} {path.port} {gid} "
+                      f"{work} {qps} {count * scale}", float)
+
+    local = "env -u VERBCHECK_SHARE verbcheck"
+    return [Case("verbcheck SEND, 1,000 QPs against 10", "us",
+                 run(local, "send", 1000, 5000), run(local, "send", 10, 5000), 1.3),
+            Case("verbcheck registration", "us",
+                 run("verbcheck", "register", 2, 3000), run("", "register", 2, 3000), 2.0)]
