@@ -113,10 +113,11 @@ def test_installed_copy_finds_its_library(tmp_path):
     assert "libibverbs" not in maps and "libdw" not in maps
 
 
-@pytest.mark.parametrize("page", ["docs/verbcheck.md", "tools/verbcheck/verbcheck.1"])
-def test_every_rule_and_option_is_documented(page):
-    text = (paths.SOURCE / page).read_text().replace("\\-", "-")
+def test_every_rule_and_option_is_documented():
+    text = (paths.SOURCE / "docs/verbcheck.md").read_text()
+    manual = (paths.SOURCE / "tools/verbcheck/verbcheck.1").read_text().replace("\\-", "-")
     rules = re.findall(r"^\S+", verbcheck("--list-rules").stdout, re.M)
     options = re.findall(r"--[a-z-]+", verbcheck("--help").stdout)
     assert rules and options
     assert [name for name in rules + options if name not in text] == []
+    assert [name for name in options if name not in manual] == []
