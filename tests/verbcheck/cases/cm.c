@@ -190,8 +190,8 @@ CASE(pd_of_another_context, "error: cm-misuse: the PD is from another device con
 {
     open_ids();
     CHECK(route());
-    CHECK((add_qp(client, bad ? pd : ibv_alloc_pd(client->verbs), IBV_QPT_RC, 1) != 0) ==
-          bad); /* CALL */
+    pd = bad ? pd : ibv_alloc_pd(client->verbs);
+    CHECK((add_qp(client, pd, IBV_QPT_RC, 1) != 0) == bad); /* CALL */
 }
 
 CASE(id_used_after_its_destroy, "error: cm-misuse: the id has been destroyed")

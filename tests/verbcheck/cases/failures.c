@@ -39,10 +39,10 @@ NOTE_CASE(port_zero_for_a_qp, "ibv_modify_qp failed .* to INIT.*port_num 0")
 NOTE_CASE(peer_destroyed, "WRITE .* failed with RETRY_EXC_ERR .* has been destroyed")
 {
     create_pair(DEFAULT);
-    a.attr.timeout = bad ? 8 : a.attr.timeout;
+    a.attr.timeout = bad ? 12 : a.attr.timeout;
     connect_pair();
-    POST(b, RDMA_WRITE, SGE(b, 0, 8), REMOTE(a, 64), SIGNALED);
-    expect_success(b.cq, 1);
+    POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 64), SIGNALED);
+    expect_success(a.cq, 1);
     if (bad)
         CHECK(ibv_destroy_qp(b.qp) == 0);
     POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 64), SIGNALED);
@@ -52,7 +52,7 @@ NOTE_CASE(peer_destroyed, "WRITE .* failed with RETRY_EXC_ERR .* has been destro
 NOTE_CASE(peer_in_error, "WRITE .* failed with RETRY_EXC_ERR .* is in ERR")
 {
     create_pair(DEFAULT);
-    a.attr.timeout = bad ? 8 : a.attr.timeout;
+    a.attr.timeout = bad ? 12 : a.attr.timeout;
     connect_pair();
     CHECK(modify(bad ? &b : &a, IBV_QPS_ERR, IBV_QP_STATE) == 0);
     POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 64), SIGNALED);
@@ -95,9 +95,11 @@ CASE(adds_an_address, "warning: suspect-value: FETCH_AND_ADD .* is an address")
 
     open_pair(DEFAULT);
 
-    uint64_t added = bad ? (uintptr_t)&amount : amount;
-    POST(a, ATOMIC_FETCH_AND_ADD, SGE(a, 0, 8),
-         .wr.atomic = {(uintptr_t)b.buffer, added, 0, b.mr->rkey}); /* CALL */
+    struct ibv_send_wr *add = WR(ATOMIC_FETCH_AND_ADD, SGE(a, 0, 8), SIGNALED);
+    add->wr.atomic.remote_addr = (uintptr_t)b.buffer;
+    add->wr.atomic.rkey = b.mr->rkey;
+    add->wr.atomic.compare_add = bad ? (uintptr_t)&amount : amount;
+    ibv_post_send(a.qp, add, &bad_send); /* CALL */
 }
 
 CASE(send_flags_not_zeroed, "warning: suspect-value: .*send_flags 0x4001")
@@ -119,8 +121,8 @@ CASE(verb_found_with_dlvsym, "error: limit-exceeded: comp_vector is 99")
     __typeof__(ibv_open_device) *open = dlvsym(library, "ibv_open_device", "IBVERBS_1.1");
     __typeof__(ibv_create_cq) *create = dlsym(library, "ibv_create_cq");
 
-    CHECK(!create(open(ibv_get_device_list(NULL)[0]), 1, NULL, NULL, bad ? 99 : 0) ==
-          bad); /* CALL */
+    context = open(ibv_get_device_list(NULL)[0]);
+    CHECK(!create(context, 1, NULL, NULL, bad ? 99 : 0) == bad); /* CALL */
 }
 
 /* The QP takes a receive with it, whose buffer is then free again. */

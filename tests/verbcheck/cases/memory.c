@@ -42,11 +42,10 @@ CASE(mapped_again, "error: bad-local-buffer: WRITE .* sends .* by munmap")
 {
     open_with_page(MAP_PRIVATE);
     munmap(a.buffer, 4096); /* EARLIER */
+    CHECK(bad || ibv_dereg_mr(a.mr) == 0);
     map_page(a.buffer, MAP_PRIVATE | MAP_FIXED_NOREPLACE);
-    if (!bad) {
-        ibv_dereg_mr(a.mr);
+    if (!bad)
         register_page(&a, a.buffer);
-    }
     POST(a, RDMA_WRITE, SGE(a, 0, 8), REMOTE(b, 0), SIGNALED); /* CALL */
 }
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/shm.h>
 #include <unistd.h>
 
@@ -213,6 +214,8 @@ EXPORT void *realloc(void *ptr, size_t size)
     struct before call = BEFORE("realloc");
     struct loss block = extent(ptr);
     void *result = NEXT(realloc)(ptr, size);
+    if ((uintptr_t)result == block.start)
+        block.start = MIN(block.end, page_up(extent(result).end));
     block_released(&call, block);
     return result;
 }

@@ -36,8 +36,10 @@ enum { MAX_SCOPES = 32 };
     X(nextcu)                                                                                      \
     X(offdie)                                                                                      \
     X(haspc)                                                                                       \
-    X(child) X(siblingof) X(tag) X(diename) X(attr) X(formudata) X(getsrc_die) X(lineno)           \
-        X(linesrc) X(getsrcfiles) X(filesrc)
+    X(child)                                                                                       \
+    X(siblingof)                                                                                   \
+    X(tag) X(diename) X(attr) X(formudata) X(getsrc_die) X(lineno) X(linesrc) X(getsrcfiles)       \
+        X(filesrc)
 #define DECLARE(name) __typeof__(dwarf_##name) *(name);
 #define LOAD(name)                                                                                 \
     loaded &= (dw.name = (__typeof__(dw.name))LOADER(dlsym)(library, "dwarf_" #name)) != NULL;
@@ -189,9 +191,11 @@ static bool is_in(const char *library, void *pc)
     return dladdr(pc, &info) && info.dli_fname && strstr(info.dli_fname, library);
 }
 
+/* Or the checker, which librdmacm calls back into. */
 static bool is_rdma_core(void *pc)
 {
-    return is_in("/librdmacm.so", pc) || is_in("/libibverbs.so", pc);
+    return is_in("/librdmacm.so", pc) || is_in("/libibverbs.so", pc) ||
+           is_in("/libverbcheck.so", pc);
 }
 
 static void source_of(const struct origin *origin, struct places *places)

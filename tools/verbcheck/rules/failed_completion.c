@@ -124,8 +124,8 @@ static void describe_peer(struct qp *qp, struct text *text)
                      ? ", and is connected to another QP"
                      : "");
     else if (!qp->peer.sheet)
-        text_add(text, "was never seen connected to it: it did not reach RTR, has another address, "
-                       "or does not run under verbcheck");
+        text_add(text, "was never seen connected to it: it had gone, did not reach RTR, has "
+                       "another address, or does not run under verbcheck");
     else if (!share_refresh(qp->peer.sheet, 2))
         text_add(text, "has gone with its process");
     else if (!peer_fact(qp))

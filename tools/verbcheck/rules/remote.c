@@ -167,7 +167,8 @@ void explain_remote_failure(struct qp *qp, struct request *request)
         share_reload(qp->peer.sheet);
     if (report_fault(qp, request, &request->origin))
         return;
-    if (find_fault(qp, request, &region) == UNKNOWN_KEY && !sheet_is_behind(qp->peer.sheet)) {
+    if (qp->peer.sheet && find_fault(qp, request, &region) == UNKNOWN_KEY &&
+        !sheet_is_behind(qp->peer.sheet)) {
         reason = ": it has no region with that rkey and remote access";
         if (is_lkey_on(qp->peer.sheet, peer_fact(qp)->device, request->rkey)) {
             reason = ": that is its region's lkey";
