@@ -17,6 +17,17 @@ NOTE_CASE(too_much_inline_room, "ibv_create_qp failed .*max_inline_data 9999")
     CHECK(!create_with((struct ibv_qp_cap){1, 1, 1, 1, bad ? 9999 : 99}) == bad);
 }
 
+NOTE_CASE(every_limit_at_once, "ibv_create_qp failed .Cannot allocate memory.: .*max_send_wr")
+{
+    struct ibv_device_attr most;
+
+    open_device();
+    CHECK(ibv_query_device(context, &most) == 0);
+
+    uint32_t depth = bad ? most.max_qp_wr : DEPTH;
+    CHECK(!create_with((struct ibv_qp_cap){depth, depth, most.max_sge, most.max_sge, 0}) == bad);
+}
+
 NOTE_CASE(empty_cq, "ibv_create_cq failed .*cqe 0")
 {
     open_device();
