@@ -60,6 +60,28 @@ EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int inde
     return result;
 }
 
+/* ENODATA is an empty entry, which every search of the table meets. */
+EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+                             struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+    int result = REAL(_ibv_query_gid_ex)(context, port_num, gid_index, entry, flags, entry_size);
+
+    IF_FAILED("ibv_query_gid_ex", result && result != ENODATA, result, NO_PORT, "port %u, index %u",
+              port_num, gid_index);
+    return result;
+}
+
+EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+                                    size_t max_entries, uint32_t flags, size_t entry_size)
+{
+    ssize_t result = REAL(_ibv_query_gid_table)(context, entries, max_entries, flags, entry_size);
+
+    IF_FAILED("ibv_query_gid_table", result < 0, (int)result,
+              "the array is too short for the valid entries of all ports", "max_entries %zu",
+              max_entries);
+    return result;
+}
+
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
     int result = REAL(ibv_query_pkey)(context, port_num, index, pkey);

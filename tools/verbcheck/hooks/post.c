@@ -255,5 +255,10 @@ int hook_bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bind
         ledger_give_up(&qp->sq, "ibv_bind_mw posts to it out of verbcheck's sight");
     }
     leave();
-    return device->real.bind_mw(ibv, mw, bind);
+
+    int result = device->real.bind_mw(ibv, mw, bind);
+    IF_FAILED("ibv_bind_mw", result, result,
+              "it takes a window of type 1, a region with IBV_ACCESS_MW_BIND and a QP in RTS",
+              "on QP %u", ibv->qp_num);
+    return result;
 }

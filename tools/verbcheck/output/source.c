@@ -38,8 +38,8 @@ enum { MAX_SCOPES = 32 };
     X(haspc)                                                                                       \
     X(child)                                                                                       \
     X(siblingof)                                                                                   \
-    X(tag) X(diename) X(attr) X(formudata) X(getsrc_die) X(lineno) X(linesrc) X(getsrcfiles)       \
-        X(filesrc)
+    X(tag)                                                                                         \
+    X(diename) X(attr) X(formudata) X(getsrc_die) X(lineno) X(linesrc) X(getsrcfiles) X(filesrc)
 #define DECLARE(name) __typeof__(dwarf_##name) *(name);
 #define LOAD(name)                                                                                 \
     loaded &= (dw.name = (__typeof__(dw.name))LOADER(dlsym)(library, "dwarf_" #name)) != NULL;
