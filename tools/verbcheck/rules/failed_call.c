@@ -42,7 +42,9 @@ void explain_modify_failure(const struct ibv_qp *qp, const struct ibv_qp_attr *a
     ADD(TIMEOUT, timeout);
     note_failed_call(
         error,
-        mask & IBV_QP_PORT
+        in_outer_call() ? "librdmacm could not move the QP: its type does not suit the id's port "
+                          "space, or a depth is above the device's"
+        : mask & IBV_QP_PORT
             ? "ports count from 1, and pkey_index is nearly always 0"
             : "a value is out of range, or this state allows no change of an attribute in the mask",
         "QP %u to %s, mask 0x%x%s", qp->qp_num,

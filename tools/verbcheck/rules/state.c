@@ -94,7 +94,7 @@ bool explain_transition(const struct qp *qp, const struct ibv_qp_attr *attr, int
             mask & IBV_QP_STATE ? "" : " (the mask lacks IBV_QP_STATE)");
         return true;
     }
-    if (from >= IBV_QPS_RTS || to != from + 1)
+    if (from >= IBV_QPS_RTS || to != from + 1 || in_outer_call()) /* the mask is librdmacm's */
         return false;
 
     const struct step *step = &steps[qp->ibv->qp_type][from];
