@@ -2,18 +2,18 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/uio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "hooks.h"
 
-/* A GPU's memory can be registered, and faults when the CPU reads it. */
+/* A GPU's memory can be registered, and faults when the CPU reads it. No system call tries a read
+ * more cheaply than this one, which fetches the new mask before it refuses the -1. */
 static bool cpu_can_read(void *address)
 {
-    char byte;
-    struct iovec to = {&byte, 1}, from = {address, 1};
+    uintptr_t word = (uintptr_t)address & ~(uintptr_t)7;
 
-    return in_heap(address, 1) || process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 ||
+    return in_heap(address, 1) || syscall(SYS_rt_sigprocmask, -1, word, NULL, 8) == 0 ||
            errno != EFAULT;
 }
 
