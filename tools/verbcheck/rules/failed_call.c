@@ -27,6 +27,9 @@ void explain_modify_failure(const struct ibv_qp *qp, const struct ibv_qp_attr *a
 {
     struct text values = {0};
 
+    if (in_outer_call() && (mask & IBV_QP_STATE) && attr->qp_state >= IBV_QPS_SQD)
+        return; /* librdmacm ends a connection that has ended already */
+
 #define ADD(bit, field)                                                                            \
     if (mask & IBV_QP_##bit)                                                                       \
     text_add(&values, ", " #field " %u", attr->field)
