@@ -14,7 +14,8 @@
  * up at first use, so a process that never touches verbs does not load libibverbs. */
 #define REAL(name) LAZY(name, find_verb)
 #define NEXT(name) LAZY(name, find_next)
-#define LOADER(name) LAZY(name, find_in_loader) /* for dlsym and dlvsym */
+#define LOADER(name)                                                                               \
+    LAZY(name, find_in_loader) /* without dlsym: for that itself, and inside free */
 #define LAZY(name, find)                                                                           \
     __extension__({                                                                                \
         static void *_Atomic address;                                                              \

@@ -26,7 +26,7 @@ struct before {
     uintptr_t heap_end;
 };
 
-#define BEFORE(verb) ((struct before){verb, HERE, last_region_serial, (uintptr_t)NEXT(sbrk)(0)})
+#define BEFORE(verb) ((struct before){verb, HERE, last_region_serial, (uintptr_t)LOADER(sbrk)(0)})
 
 static uintptr_t page_up(uintptr_t address)
 {
@@ -49,7 +49,7 @@ static struct loss pages(const void *start, size_t length)
 
 static void heap_may_have_shrunk(const struct before *call)
 {
-    uintptr_t end = (uintptr_t)NEXT(sbrk)(0);
+    uintptr_t end = (uintptr_t)LOADER(sbrk)(0);
 
     if (end < call->heap_end)
         taken(call, (struct loss){.start = page_up(end), .end = page_up(call->heap_end)}, false);
@@ -135,7 +135,7 @@ EXPORT int brk(void *addr)
 EXPORT void *sbrk(intptr_t delta)
 {
     struct before call = BEFORE("sbrk");
-    void *result = NEXT(sbrk)(delta);
+    void *result = LOADER(sbrk)(delta);
 
     heap_may_have_shrunk(&call);
     return result;
@@ -162,6 +162,18 @@ static __typeof__(free) *next_free(void)
         searching = false;
     }
     return found;
+}
+
+static __typeof__(realloc) *next_realloc(void)
+{
+    return NEXT(realloc);
+}
+
+/* dlsym frees the pending error message, so it must not run while dlerror is at work on that. */
+__attribute__((constructor)) static void find_allocator(void)
+{
+    if (getenv(ENV_LAUNCHED) && next_free())
+        next_realloc();
 }
 
 /* Other allocators call munmap and madvise by name; glibc's does it out of the hooks' sight. */
@@ -209,11 +221,11 @@ EXPORT void free(void *ptr)
 EXPORT void *realloc(void *ptr, size_t size)
 {
     if (!is_followed(ptr))
-        return NEXT(realloc)(ptr, size);
+        return next_realloc()(ptr, size);
 
     struct before call = BEFORE("realloc");
     struct loss block = extent(ptr);
-    void *result = NEXT(realloc)(ptr, size);
+    void *result = next_realloc()(ptr, size);
     if ((uintptr_t)result == block.start)
         block.start = MIN(block.end, page_up(extent(result).end));
     block_released(&call, block);

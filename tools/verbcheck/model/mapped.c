@@ -35,7 +35,7 @@ bool in_heap(const void *bytes, size_t size)
 
     if (!heap_start)
         heap_start = find_heap_start();
-    return start >= heap_start && start + size <= (uintptr_t)NEXT(sbrk)(0);
+    return start >= heap_start && start + size <= (uintptr_t)LOADER(sbrk)(0);
 }
 
 /* Asking the kernel costs more than hashing a page. */
