@@ -43,17 +43,19 @@ class GuestJob(Job):
 
 
 class Guest(Host):
-    def __init__(self, name: str, number: int, workdir: Path) -> None:
+    def __init__(self, name: str, number: int, workdir: Path, memory: int) -> None:
         self.name = name
         self.number = number
         self.address = f"10.0.0.{number}"
         self.address6 = f"fd00::{number}"
         self.workdir = workdir
+        self.memory = memory  #: MiB
         self._ids = itertools.count(1)
         self._jobs: dict[int, GuestJob] = {}
         self._sending = threading.RLock()
         self._heard = threading.Event()
         self._alive = True
+        self._dismissed = False
 
     def boot(self, command: Callable[[int], list[str]], inherited: list[int], folder: Path) -> None:
         """Runs command(the agent's socket) in `folder`, out of reach of the terminal's Ctrl-C."""
@@ -113,6 +115,7 @@ class Guest(Host):
 
     def stop(self) -> None:
         """A guest has no disk, and writes to shared folders go straight through."""
+        self._dismissed = True
         self.process.kill()
         self.process.wait()
         self._agent.close()
@@ -133,13 +136,17 @@ class Guest(Host):
             self._alive = False
         self._heard.set()
         for job in list(self._jobs.values()):
-            job.feed(2, f"verbslab: the {self.name} guest stopped\n".encode())
+            if not self._dismissed:
+                job.feed(2, f"verbslab: the {self.name} guest stopped\n".encode())
             job.finish(LOST)
 
     def _deliver(self, number: int, kind: int, data: bytes) -> None:
         job = self._jobs.get(number)
         if job and kind in (ord("1"), ord("2")):
             job.feed(kind - ord("0"), data)
+        elif job and kind == ord("M"):
+            job.feed(2, f"verbslab: out of memory: the {self.name} guest has only {self.memory} "
+                     f"MiB. Try --memory {2 * self.memory}.\n".encode())
         elif job and kind == ord("A"):
             job.taken.release()
         elif job and kind == ord("E") and data:
