@@ -13,7 +13,7 @@ VERBSLAB = "build/bin/verbslab"
 #: What `make demo` installs, and a shell with its tools.
 ARM64_PACKAGES = """base-files bash dash coreutils sed grep gawk findutils diffutils tar gzip
     libc-bin make gcc libc6-dev libibverbs-dev librdmacm-dev ibverbs-providers python3
-    libdw1t64 iproute2 kmod util-linux zstd ibverbs-utils debootstrap wget gpgv""".split()
+    libdw-dev iproute2 kmod util-linux zstd ibverbs-utils debootstrap wget gpgv""".split()
 #: Emulated, these would take many minutes, and show nothing more.
 NATIVE_PACKAGES = ["qemu-system-arm:amd64", "perl-base:amd64", "xz-utils:amd64"]
 

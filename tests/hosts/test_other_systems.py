@@ -43,7 +43,7 @@ def machine(tmp_path):
 
 
 @pytest.mark.parametrize("manager, verb, names", [
-    ("apt-get", "install", "libibverbs-dev qemu-system-x86 libdw1"),
+    ("apt-get", "install", "libibverbs-dev qemu-system-x86 libdw-dev"),
     ("dnf", "install", "rdma-core-devel qemu-system-x86-core glibc-static"),
     ("pacman", "-S", "rdma-core qemu-system-x86 python"),
 ])

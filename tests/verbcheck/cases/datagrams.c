@@ -35,11 +35,12 @@ static void open_datagram_pair(uint32_t receive_size)
 
 #define TO_B(qkey) .wr.ud = {handle, b.qp->qp_num, (qkey)}, SIGNALED
 
-CASE(no_room_for_the_header, "error: bad-local-buffer: .*first 40 bytes .* 103 bytes leave 63")
+/* Whether the receive then fails, or never completes, depends on the kernel. */
+CASE(no_room_for_the_header, "error: datagram-lost: .*64 bytes, and needs 40 bytes more .* has 103")
 {
-    open_datagram_pair(GRH + 64 - bad); /* EARLIER */
-    POST(a, SEND, SGE(a, 0, 64), TO_B(QKEY));
-    CHECK((next_completion(b.cq).status != IBV_WC_SUCCESS) == bad); /* CALL */
+    open_datagram_pair(GRH + 64 - bad);
+    POST(a, SEND, SGE(a, 0, 64), TO_B(QKEY)); /* CALL */
+    expect_success(bad ? a.cq : b.cq, 1);
 }
 
 CASE(receive_smaller_than_the_header, "error: bad-local-buffer: .*39 bytes, .*first 40 bytes")

@@ -74,7 +74,7 @@ static struct request *admit_receive(struct queue *queue, const struct ibv_recv_
         NOTIFY(receive_posted, request);
     }
     if (queue->qp)
-        datagram_receive_posted(queue->qp);
+        datagram_receive_posted(queue->qp, request->bytes);
     return request;
 }
 

@@ -41,6 +41,7 @@ struct fact {
         } region;
         struct {
             uint32_t qpn, qkey;
+            uint32_t longest_receive;        /* so far; UINT32_MAX with an SRQ */
             uint32_t addresses[GIDS_SHARED]; /* of its port, as address_hash() gives them */
             uint8_t ready, has_had_receive;
         } datagram;

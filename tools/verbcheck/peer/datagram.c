@@ -43,15 +43,22 @@ void datagram_publish(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
     self->kind = FACT_DATAGRAM;
     self->datagram.qpn = qp->number;
     self->datagram.ready = qp->state >= IBV_QPS_RTR;
-    self->datagram.has_had_receive |= qp->srq != NULL;
+    if (qp->srq) {
+        self->datagram.has_had_receive = true;
+        self->datagram.longest_receive = UINT32_MAX;
+    }
     share_put(&qp->fact, self);
     share_start();
 }
 
-void datagram_receive_posted(struct qp *qp)
+void datagram_receive_posted(struct qp *qp, uint32_t bytes)
 {
-    if (qp->self.kind == FACT_DATAGRAM && !qp->self.datagram.has_had_receive) {
-        qp->self.datagram.has_had_receive = true;
-        share_put(&qp->fact, &qp->self);
-    }
+    struct fact *self = &qp->self;
+
+    if (self->kind != FACT_DATAGRAM ||
+        (self->datagram.has_had_receive && bytes <= self->datagram.longest_receive))
+        return;
+    self->datagram.has_had_receive = true;
+    self->datagram.longest_receive = bytes;
+    share_put(&qp->fact, self);
 }

@@ -22,7 +22,7 @@ bool sheet_is_alive(struct sheet *sheet); /* reads it afresh, and may wait a sec
 
 /* datagram.c: UD QPs, which have no one peer. */
 void datagram_publish(struct qp *qp, const struct ibv_qp_attr *attr, int mask);
-void datagram_receive_posted(struct qp *qp);
+void datagram_receive_posted(struct qp *qp, uint32_t bytes);
 uint32_t address_hash(const struct ibv_ah_attr *address);
 bool datagram_reaches(const struct fact *target, uint32_t address);
 

@@ -6,6 +6,8 @@ RULE(DATAGRAM_LOST, "datagram-lost", "a UD send that succeeds, but cannot be del
      "pingpong");
 
 #define OWN_QKEY 0x80000000 /* in a request, it stands for the Q_Key of the sending QP */
+#define ROOM_FOR_HEADER                                                                            \
+    "post receives 40 bytes longer than the longest message, and read the message from byte 40 on"
 #define SENT_FORMAT REQUEST_FORMAT " from QP %u to QP %u"
 #define SENT_ARGS(sent) REQUEST_ARGS((sent)->request), (sent)->qp->number, (sent)->qpn
 
@@ -17,10 +19,17 @@ struct datagram {
     uint32_t address, qpn, qkey;
 };
 
+/* Soft-RoCE fails such a receive in Linux 6.1, and drops the datagram in silence in 6.12. */
+static bool is_too_long(const struct datagram *sent, const struct fact *target)
+{
+    return target->datagram.has_had_receive &&
+           sent->request->bytes + GRH_BYTES > target->datagram.longest_receive;
+}
+
 static bool is_welcome(const struct datagram *sent, const struct fact *target)
 {
     return target->datagram.qkey == sent->qkey && target->datagram.ready &&
-           target->datagram.has_had_receive;
+           target->datagram.has_had_receive && !is_too_long(sent, target);
 }
 
 static void explain_drop(const struct datagram *sent, const struct fact *target)
@@ -31,6 +40,11 @@ static void explain_drop(const struct datagram *sent, const struct fact *target)
             SENT_FORMAT
             " has Q_Key 0x%x, but that QP has 0x%x, and drops it with no error on either side",
             SENT_ARGS(sent), sent->qkey, target->datagram.qkey);
+    else if (is_too_long(sent, target))
+        report_error(&DATAGRAM_LOST, NULL, ROOM_FOR_HEADER,
+                     SENT_FORMAT " has %" PRIu64 " bytes, and needs 40 bytes more for the routing "
+                                                 "header, but that QP's longest receive has %u",
+                     SENT_ARGS(sent), sent->request->bytes, target->datagram.longest_receive);
     else
         note_failure(NULL,
                      "UD neither waits nor retries, and the send still succeeds; have the receiver "
@@ -98,11 +112,16 @@ static void check_target(const struct datagram *sent)
     struct qp *local = map_get(&sent->qp->device->qps_by_number, sent->qpn);
 
     if (!local || local->self.kind != FACT_DATAGRAM ||
-        !datagram_reaches(&local->self, sent->address))
+        !datagram_reaches(&local->self, sent->address)) {
         check_far_target(sent);
-    else if (!is_welcome(sent, &local->self) ||
-             (!receive_queue(local)->count && !receive_queue(local)->untracked))
+        return;
+    }
+
+    struct queue *receives = receive_queue(local);
+    if (!is_welcome(sent, &local->self) || (!receives->count && !receives->untracked))
         explain_drop(sent, &local->self);
+    if (receives->head && is_too_long(sent, &local->self))
+        receives->head->blamed = true;
 }
 
 static void check_send(struct qp *qp, struct request *request, const struct ibv_send_wr *wr)
@@ -145,9 +164,7 @@ static void check_receive(struct request *request)
     const struct qp *qp = request->queue->qp;
 
     if (qp && qp->self.kind == FACT_DATAGRAM && request->bytes && request->bytes < GRH_BYTES) {
-        report_error(&BAD_LOCAL_BUFFER, NULL,
-                     "post receives 40 bytes longer than the longest message, and read the message "
-                     "from byte 40 on",
+        report_error(&BAD_LOCAL_BUFFER, NULL, ROOM_FOR_HEADER,
                      REQUEST_FORMAT
                      " has %" PRIu64
                      " bytes, but on a UD QP the first 40 bytes are for the routing header",

@@ -28,7 +28,7 @@ build  python3           python3          python     program python3
 build  libc6-dev         glibc-devel      glibc      header stdio.h
 build  libibverbs-dev    rdma-core-devel  rdma-core  header infiniband/verbs.h
 build  librdmacm-dev     rdma-core-devel  rdma-core  header rdma/rdma_cma.h
-build  libdw1            elfutils-libs    libelf     library libdw.so.1
+build  libdw-dev         elfutils-devel   libelf     header elfutils/libdw.h
 build  ibverbs-providers libibverbs       rdma-core  test -e /etc/libibverbs.d/rxe.driver
 guests ibverbs-providers libibverbs       rdma-core  test -e /etc/libibverbs.d/rxe.driver
 guests $qemu                                         program qemu-system-$cpu
