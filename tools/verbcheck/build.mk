@@ -1,9 +1,9 @@
 # Included by the top Makefile, which sets BUILD, SHOW, the compiler and its flags.
 
-VERBCHECK_LAUNCHER := $(addprefix tools/verbcheck/,launcher.c rules.c settings.c)
-VERBCHECK_LIBRARY := $(filter-out %/launcher.c,$(wildcard tools/verbcheck/*.c))
+VERBCHECK_LAUNCHER := $(wildcard tools/verbcheck/launcher/*.c) tools/verbcheck/base/settings.c
+VERBCHECK_LIBRARY := $(filter-out tools/verbcheck/launcher/%,$(wildcard tools/verbcheck/*/*.c))
 VERBCHECK_CASES := $(wildcard tests/verbcheck/cases/*.c)
-VERBCHECK_HEADERS := $(wildcard tools/verbcheck/*.h)
+VERBCHECK_HEADERS := $(wildcard tools/verbcheck/*/*.h)
 VERBCHECK_CC = $(CC) -std=c11 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread
 # Each post and poll crosses many small files, so inline across them if the toolchain can.
 VERBCHECK_LTO := $(shell out=$$(mktemp) && echo 'int x;' | \
@@ -16,16 +16,18 @@ verbcheck-cases: $(addprefix $(BUILD)/tests/verbcheck/,cases cases-O0 cases-stri
 $(BUILD)/obj/verbcheck/%.o: tools/verbcheck/%.c $(VERBCHECK_HEADERS) $(BUILD)/settings
 	@mkdir -p $(@D)
 	$(call SHOW,compile) $(VERBCHECK_CC) $(VERBCHECK_LTO) -fPIC -fno-plt -fvisibility=hidden \
-	    -c -o $@ $<
+	    $(VERBCHECK_FILE_FLAGS) -c -o $@ $<
+$(BUILD)/obj/verbcheck/hooks/dlsym.o: VERBCHECK_FILE_FLAGS := -O2 -foptimize-sibling-calls -fno-lto
 
 $(BUILD)/bin/verbcheck: $(VERBCHECK_LAUNCHER:tools/%.c=$(BUILD)/obj/%.o)
 	@mkdir -p $(@D)
-	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -o $@ $^
+	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -o $@ $^ -ldl
 
 # Not linked with libibverbs: a process that uses no verbs should not have to load it.
 $(BUILD)/lib/verbslab/libverbcheck.so: $(VERBCHECK_LIBRARY:tools/%.c=$(BUILD)/obj/%.o)
 	@mkdir -p $(@D)
-	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -shared -o $@ $^ -ldl
+	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -shared \
+	    -Wl,--hash-style=both -o $@ $^ -ldl
 
 # The cases are built three ways, because each finds its source lines differently.
 $(BUILD)/tests/verbcheck/cases: VERBCHECK_CASE_FLAGS := -O2 -g -fno-optimize-sibling-calls
@@ -35,8 +37,8 @@ $(addprefix $(BUILD)/tests/verbcheck/,cases cases-O0 cases-stripped): $(VERBCHEC
 		$(wildcard tests/verbcheck/cases/*.h) $(BUILD)/settings
 	@mkdir -p $(@D)
 	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_CASE_FLAGS) $(LDFLAGS) -o $@ \
-	    $(VERBCHECK_CASES) -libverbs
+	    $(VERBCHECK_CASES) -lrdmacm -libverbs
 
-$(BUILD)/tests/verbcheck/units: tests/verbcheck/units.c $(BUILD)/obj/verbcheck/util.o
+$(BUILD)/tests/verbcheck/units: tests/verbcheck/units.c $(BUILD)/obj/verbcheck/base/util.o
 	@mkdir -p $(@D)
 	$(call SHOW,build) $(VERBCHECK_CC) $(VERBCHECK_LTO) $(LDFLAGS) -o $@ $^ -lcmocka
