@@ -5,8 +5,16 @@ WARNINGS ?= -Wall -Wextra
 # Debian's own Python comes first, because that is the one that apt gives pytest to.
 PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 
+# rdma_cm is used if its header is there. RDMACM=no builds without it, and without its lessons.
+has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) -x c /dev/null >/dev/null 2>&1 && echo yes)
+ifndef RDMACM
+RDMACM := $(call has_header,rdma/rdma_cma.h)
+endif
+
 # A lesson is a folder that has a lesson.ini.
-FOLDERS := $(patsubst %/lesson.ini,%,$(wildcard */lesson.ini advanced/*/lesson.ini))
+SETTINGS := $(wildcard */lesson.ini advanced/*/lesson.ini)
+LEFT_OUT := $(if $(filter yes,$(RDMACM)),,$(shell grep -l '^rdma_cm *= *yes' $(SETTINGS)))
+FOLDERS := $(patsubst %/lesson.ini,%,$(filter-out $(LEFT_OUT),$(SETTINGS)))
 LESSONS := $(notdir $(FOLDERS))
 TWINS := $(LESSONS:%=%_broken)
 PATCHES := $(wildcard $(FOLDERS:%=%/mistakes/*.patch))
@@ -15,11 +23,6 @@ mistake_of = $(notdir $(subst /mistakes/,_,$(1:.patch=)))
 MISTAKES := $(call mistake_of,$(PATCHES))
 PROGRAMS := $(addprefix $(BUILD)/bin/,$(LESSONS) $(TWINS) $(MISTAKES))
 
-# rdma_cm is used if its header is there. RDMACM=no builds without it.
-has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) -x c /dev/null >/dev/null 2>&1 && echo yes)
-ifndef RDMACM
-RDMACM := $(call has_header,rdma/rdma_cma.h)
-endif
 FEATURES := $(if $(filter yes,$(RDMACM)),-DHAVE_RDMACM)
 VERBS_LIBS := $(if $(FEATURES),-lrdmacm) -libverbs
 COMPILE = $(CC) -std=c11 $(WARNINGS) $(FEATURES) $(CPPFLAGS) $(CFLAGS)
@@ -48,10 +51,11 @@ $(BUILD)/common/%.o: common/%.c $(COMMON_HEADERS) $(BUILD)/settings
 	$(call SHOW,compile) $(COMPILE) -DSEE_DOCS='" See docs/errors.md."' -c -o $@ $<
 $(BUILD)/common/core.o: $(wildcard common/core/*.c)
 
-# $(1) is the program and $(2) its source. -iquote lets a patched copy find ../common.
+# $(1) is the program and $(2) its source. -iquote lets a patched copy find ../common,
+# or ../../common.
 define program_rule
 $(BUILD)/bin/$(1): $(2) $(COMMON_OBJECTS)
-	$$(call SHOW,build) $$(COMPILE) -iquote common -o $$@ $$^ $$(LDFLAGS) $$(VERBS_LIBS)
+	$$(call SHOW,build) $$(COMPILE) -iquote common -iquote common/core -o $$@ $$^ $$(LDFLAGS) $$(VERBS_LIBS)
 endef
 $(foreach folder,$(FOLDERS),$(foreach name,$(notdir $(folder) $(folder)_broken),\
     $(eval $(call program_rule,$(name),$(folder)/$(name).c))))

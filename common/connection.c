@@ -18,24 +18,9 @@
 #include "queue_pair.h"
 #include "stock_peer.h"
 
-/* The core's settings, as the command line has them. */
-static struct vl_config configure(const struct options *o)
-{
-    struct vl_config config = vl_defaults();
-    config.device = o->device;
-    config.port = o->ib_port;
-    config.gid_index = o->gid_index;
-    config.psn = o->psn;
-    config.service_level = o->service_level;
-    config.ack_timeout = o->ack_timeout;
-    /* Long enough for a software device on an emulated CPU. An adapter needs far less. */
-    config.spin_us = o->events ? 0 : 2000;
-    return config;
-}
-
 static bool open_device(struct connection *c)
 {
-    struct vl_config config = configure(&c->options);
+    struct vl_config config = core_config(&c->options);
     struct vl_error error;
     if (vl_device_close(&c->device, &error) &&
         vl_device_open_near(&c->device, &config, c->peer.socket, &error))
@@ -123,7 +108,7 @@ bool connection_open(struct connection *c, struct options options)
 bool connection_create(struct connection *c, struct queue_plan plan)
 {
     struct vl_error error;
-    struct vl_config config = configure(&c->options);
+    struct vl_config config = core_config(&c->options);
     config.mtu = c->run.mtu;
     config.max_send_wr = plan.send_queue;
     config.max_recv_wr = plan.recv_queue;

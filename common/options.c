@@ -15,8 +15,10 @@
 #include "errors.h"
 
 enum { TIMEOUT = 256, BIND, JSON, DEPTH, CONSUMER_DELAY, ABORT_AFTER, STOCK, CM, PSN };
-enum { ARM_DELAY = PSN + 1, ACK_TIMEOUT };
+enum { ARM_DELAY = PSN + 1, ACK_TIMEOUT, CLIENTS, INPUT, OUTPUT };
 enum { MAX_DELAY = 10000000 };
+/* Like the HAS_ bits, but takes() works these out. */
+enum { SIZED = 1 << 16, RECEIVES = 1 << 17, PATH = 1 << 18, HARNESS = 1 << 19 };
 
 static const struct flag {
     int key;        /* its letter, if it has one */
@@ -25,29 +27,34 @@ static const struct flag {
     uint64_t low, high; /* of a whole number; high is 0 for any other value */
     const char *help;
 } flags[] = {
-    {'s', 0, "size", "BYTES", 1, MAX_SIZE, "size of a message, such as 64, 4k or 1M (4096)"},
-    {'n', 0, "iters", "N", 1, MAX_ITERS, "how many messages (1000)"},
-    {'r', 0, "rx-depth", "N", 1, MAX_RX_DEPTH, "how many receives to post"},
-    {DEPTH, HAS_DEPTH, "depth", "N", 1, MAX_DEPTH, "the most requests in flight (16)"},
+    {'s', SIZED, "size", "BYTES", 1, MAX_SIZE, "size of a message, such as 64, 4k or 1M"},
+    {'n', 0, "iters", "N", 1, MAX_ITERS, "how many messages"},
+    {'r', RECEIVES, "rx-depth", "N", 1, MAX_RX_DEPTH, "how many receives to post"},
+    {DEPTH, HAS_DEPTH, "depth", "N", 1, MAX_DEPTH, "the most requests in flight"},
+    {CLIENTS, HAS_CLIENTS, "clients", "N", 1, INT32_MAX, "server: end after N clients (1)"},
+    {INPUT, HAS_FILES, "input", "FILE", 0, 0,
+     "client: send this; - is stdin (-n generated messages)"},
+    {OUTPUT, HAS_FILES, "output", "FILE", 0, 0,
+     "server: save it here; - is stdout (only check it)"},
     {'e', 0, "events", NULL, 0, 0, "always sleep for completions, never spin"},
     {'p', 0, "port", "PORT", 1, 65535, "TCP port of the handshake (18515)"},
     {BIND, 0, "bind", "ADDRESS", 0, 0, "local address of the handshake (any)"},
-    {'d', 0, "ib-dev", "NAME", 0, 0, "RDMA device (one with an active port)"},
-    {'i', 0, "ib-port", "N", 1, 255, "port of the device (an active one)"},
-    {'g', 0, "gid-idx", "N", 0, 255, "GID index (the one of the handshake's address)"},
-    {'m', 0, "mtu", "BYTES", 256, 4096, "path MTU (the largest that both ports have)"},
-    {'l', 0, "sl", "N", 0, 15, "service level (0)"},
-    {CM, 0, "cm", NULL, 0, 0, "connect through rdma_cm, as iWARP always does"},
-    {TIMEOUT, 0, "timeout", "SECONDS", 0, 0, "give up after this long without progress (5)"},
+    {'d', PATH, "ib-dev", "NAME", 0, 0, "RDMA device (one with an active port)"},
+    {'i', PATH, "ib-port", "N", 1, 255, "port of the device (an active one)"},
+    {'g', PATH, "gid-idx", "N", 0, 255, "GID index (the one of the handshake's address)"},
+    {'m', PATH, "mtu", "BYTES", 256, 4096, "path MTU (the largest that both ports have)"},
+    {'l', PATH, "sl", "N", 0, 15, "service level (0)"},
+    {CM, HARNESS, "cm", NULL, 0, 0, "connect through rdma_cm, as iWARP always does"},
+    {TIMEOUT, 0, "timeout", "SECONDS", 0, 0, "give up after this long without progress"},
     {ACK_TIMEOUT, 0, "ack-timeout", "N", 1, 31, "resend after 4.096 us * 2^N (14: 67 ms)"},
     {CONSUMER_DELAY, HAS_CONSUMER_DELAY, "consumer-delay", "USEC", 0, MAX_DELAY,
      "slow the reader by this much for each message"},
     {ABORT_AFTER, HAS_ABORT_AFTER, "abort-after", "N", 1, MAX_ITERS,
      "after N messages, move the QP to ERR and drain it"},
     {STOCK, HAS_STOCK_PEER, "stock-peer", NULL, 0, 0, "the peer is ibv_rc_pingpong"},
-    {ARM_DELAY, 0, "arm-delay", "USEC", 0, MAX_DELAY,
+    {ARM_DELAY, HARNESS, "arm-delay", "USEC", 0, MAX_DELAY,
      "pause in completions_arm(), if that is used"},
-    {PSN, 0, "psn", "N", 0, 0xffffff, "first packet sequence number (random)"},
+    {PSN, PATH, "psn", "N", 0, 0xffffff, "first packet sequence number (random)"},
     {'c', 0, "chk", NULL, 0, 0, "no effect: the payload is always checked"},
     {JSON, 0, "json", NULL, 0, 0, "print the result as one line of JSON"},
     {'v', 0, "verbose", NULL, 0, 0, "show each step of the set-up"},
@@ -71,16 +78,42 @@ static const char *spelling(const struct flag *flag)
     return text;
 }
 
+static bool takes(const struct lesson *lesson, const struct flag *flag)
+{
+    unsigned has = lesson->has | (lesson->size ? SIZED : 0) | (lesson->rx_depth ? RECEIVES : 0);
+    if (!(has & ON_RDMA_CM))
+        has |= has & ON_CORE ? PATH : PATH | SIZED | RECEIVES | HARNESS;
+    return !(flag->needs & ~has);
+}
+
+static uint64_t default_timeout(const struct lesson *lesson)
+{
+    return lesson->timeout ? lesson->timeout : 5;
+}
+
+/* 0 unless the default is a number that depends on the lesson. */
+static uint64_t default_of(const struct lesson *lesson, int key)
+{
+    struct parameters usual = {0};
+    apply_defaults(&usual, lesson);
+    if (key == 's' || key == DEPTH)
+        return key == 's' ? usual.size : usual.depth;
+    return key == 'n' ? usual.iters : key == TIMEOUT ? default_timeout(lesson) : 0;
+}
+
 static _Noreturn void help(const struct lesson *lesson)
 {
     const char *name = program_invocation_short_name;
     printf("%s\n\n  %s [options]         the server\n  %s [options] HOST    the client\n\n",
            lesson->summary, name, name);
     for (const struct flag *flag = flags; flag < flags + FLAG_COUNT; flag++) {
-        if (flag->needs & ~lesson->has)
+        if (!takes(lesson, flag))
             continue;
         int width = printf("  %s %s", spelling(flag), flag->value ? flag->value : "");
-        printf("%*s%s\n", 26 - width, "", flag->help);
+        printf("%*s%s", 26 - width, "", flag->help);
+        if (default_of(lesson, flag->key))
+            printf(" (%" PRIu64 ")", default_of(lesson, flag->key));
+        putchar('\n');
     }
     puts("\nExit status: 0 when all went well on both sides, 1 when the run failed,\n"
          "2 for a wrong call.");
@@ -129,7 +162,7 @@ static uint64_t timeout(const char *text)
 
 static void take(struct options *o, const struct flag *flag, const char *text)
 {
-    if (flag->needs & ~o->lesson->has) {
+    if (!takes(o->lesson, flag)) {
         fail("%s has no meaning in %s", spelling(flag), o->lesson->name);
         wrong_call();
     }
@@ -142,6 +175,9 @@ static void take(struct options *o, const struct flag *flag, const char *text)
     case 'm':            o->wanted.mtu = (uint32_t)number; break;
     case DEPTH:          o->wanted.depth = (uint32_t)number; break;
     case ABORT_AFTER:    o->wanted.abort_after = number; break;
+    case CLIENTS:        o->clients = (uint32_t)number; break;
+    case INPUT:          o->input = text; break;
+    case OUTPUT:         o->output = text; break;
     case 'e':            o->events = true; break;
     case 'p':            o->tcp_port = (uint16_t)number; break;
     case BIND:           o->bind = text; break;
@@ -190,7 +226,8 @@ struct options parse_options(const struct lesson *lesson, int argc, char **argv)
                         .gid_index = -1,
                         .psn = -1,
                         .ack_timeout = 14, /* short, so that a dead peer shows soon */
-                        .timeout = 5 * SECOND,
+                        .timeout = default_timeout(lesson) * SECOND,
+                        .clients = 1,
                         .consumer_delay = lesson->consumer_delay * MICROSECOND};
     for (const struct flag *flag; (flag = next_flag(argc, argv));)
         take(&o, flag, optarg);
@@ -202,9 +239,27 @@ struct options parse_options(const struct lesson *lesson, int argc, char **argv)
         fail("--cm and --stock-peer exclude each other: ibv_rc_pingpong has no rdma_cm");
     else if (o.wanted.iters && o.wanted.abort_after >= o.wanted.iters)
         fail("--abort-after must be less than -n, or there is nothing left to abort");
+    else if (o.wanted.size && o.wanted.size < lesson->least_size)
+        fail("-s: %s needs at least %u bytes", lesson->name, lesson->least_size);
+    else if (o.host ? o.output : o.input)
+        fail("--input is for the client, which names a HOST, and --output for the server");
     else
         return o;
     wrong_call();
+}
+
+struct vl_config core_config(const struct options *o)
+{
+    struct vl_config config = vl_defaults();
+    config.device = o->device;
+    config.port = o->ib_port;
+    config.gid_index = o->gid_index;
+    config.psn = o->psn;
+    config.service_level = o->service_level;
+    config.ack_timeout = o->ack_timeout;
+    /* Long enough for a software device on an emulated CPU. An adapter needs far less. */
+    config.spin_us = o->events ? 0 : 2000;
+    return config;
 }
 
 void apply_defaults(struct parameters *run, const struct lesson *lesson)
@@ -212,11 +267,11 @@ void apply_defaults(struct parameters *run, const struct lesson *lesson)
     if (run->abort_after)
         run->iters = run->abort_after;
     if (!run->iters)
-        run->iters = 1000;
+        run->iters = lesson->iters ? lesson->iters : 1000;
     if (!run->size)
-        run->size = 4096;
+        run->size = lesson->size ? lesson->size : 4096;
     if (!run->depth)
-        run->depth = 16;
+        run->depth = lesson->depth ? lesson->depth : 16;
     if (!run->rx_depth && !lesson->rx_depth)
         run->rx_depth = run->depth;
     /* Each receive stands for a buffer. Unless asked, keep those within 4 MiB, which

@@ -10,9 +10,11 @@
 
 #include "deadline.h"
 #include "payload.h"
+#include "run.h"
 
 struct totals {
-    uint64_t bytes;
+    uint64_t iters, bytes;
+    uint32_t size;
     bool verified;
     double seconds, usec_per_iter, mib_per_sec;
 };
@@ -29,13 +31,8 @@ static void tally_as_text(const char *queue, const struct tally *t)
            queue, t->posted, t->succeeded, t->covered, t->failed);
 }
 
-static void as_text(const struct connection *c, struct totals t, const struct figure *figures)
+static void figures_as_text(struct totals t, const struct figure *figures)
 {
-    printf("%s: ok, %" PRIu64 " %s of %u bytes, %s\n", program_invocation_short_name, c->done,
-           c->options.lesson->unit, c->run.size,
-           !t.verified       ? "payload not verified"
-           : compared_all(c) ? "every byte verified"
-                             : "every byte verified by the peer");
     printf("  %.3f s, %.1f us each, %.2f MiB/s\n", t.seconds, t.usec_per_iter, t.mib_per_sec);
     for (const struct figure *f = figures; f && f->key; f++) {
         printf("%s%s ", f == figures ? "  " : ", ", f->label);
@@ -46,6 +43,16 @@ static void as_text(const struct connection *c, struct totals t, const struct fi
         if (!f[1].key)
             putchar('\n');
     }
+}
+
+static void as_text(const struct connection *c, struct totals t, const struct figure *figures)
+{
+    printf("%s: ok, %" PRIu64 " %s of %u bytes, %s\n", program_invocation_short_name, c->done,
+           c->options.lesson->unit, c->run.size,
+           !t.verified       ? "payload not verified"
+           : compared_all(c) ? "every byte verified"
+                             : "every byte verified by the peer");
+    figures_as_text(t, figures);
     if (c->run.abort_after) {
         puts("  aborted in mid-transfer and drained; each request is accounted for exactly once:");
         tally_as_text("  send queue", &c->sends);
@@ -60,30 +67,61 @@ static void tally_as_json(const char *queue, const struct tally *t)
            queue, t->posted, t->succeeded, t->covered, t->failed);
 }
 
-static void as_json(const struct connection *c, struct totals t, const struct figure *figures)
+/* `c` is NULL for a lesson that has no struct connection. */
+static void as_json(const struct options *o, const struct connection *c, struct totals t,
+                    const struct figure *figures)
 {
     struct rusage usage = {0};
     getrusage(RUSAGE_SELF, &usage);
     printf("{\"lesson\": \"%s\", \"role\": \"%s\", \"verified\": %s, \"aborted\": %s",
-           c->options.lesson->name, c->is_server ? "server" : "client",
-           t.verified ? "true" : "false", c->run.abort_after ? "true" : "false");
-    printf(", \"iters\": %" PRIu64 ", \"size\": %u, \"mtu\": %u, \"bytes\": %" PRIu64, c->done,
-           c->run.size, c->run.mtu, t.bytes);
-    printf(", \"seconds\": %.9f, \"usec_per_iter\": %.3f, \"mib_per_sec\": %.9g", t.seconds,
-           t.usec_per_iter, t.mib_per_sec);
+           o->lesson->name, o->host ? "client" : "server", t.verified ? "true" : "false",
+           c && c->run.abort_after ? "true" : "false");
+    printf(", \"iters\": %" PRIu64 ", \"size\": %u", t.iters, t.size);
+    if (c)
+        printf(", \"mtu\": %u", c->run.mtu);
+    printf(", \"bytes\": %" PRIu64
+           ", \"seconds\": %.9f, \"usec_per_iter\": %.3f, \"mib_per_sec\": %.9g",
+           t.bytes, t.seconds, t.usec_per_iter, t.mib_per_sec);
     for (const struct figure *f = figures; f && f->key; f++)
         printf(", \"%s\": %.10g", f->key, f->value);
-    tally_as_json("send_queue", &c->sends);
-    tally_as_json("recv_queue", &c->receives);
+    if (c) {
+        tally_as_json("send_queue", &c->sends);
+        tally_as_json("recv_queue", &c->receives);
+    }
     printf(", \"max_rss_kib\": %ld}\n", usage.ru_maxrss);
+}
+
+static struct totals add_up(uint64_t iters, uint32_t size, uint64_t bytes, uint64_t elapsed)
+{
+    struct totals t = {iters, bytes, size, .seconds = in_seconds(MAX(elapsed, 1))};
+    t.usec_per_iter = t.seconds * 1e6 / (double)MAX(iters, 1);
+    t.mib_per_sec = (double)bytes / (1 << 20) / t.seconds;
+    return t;
+}
+
+static bool written(void)
+{
+    return (fflush(stdout) == 0 && !ferror(stdout)) ||
+           fail("cannot write the result to stdout: %s", strerror(errno));
+}
+
+bool run_report(const struct run *run, const char *checked, const struct figure *figures)
+{
+    struct totals t = add_up(run->done, run->size, run->bytes, run->elapsed);
+    t.verified = checked != NULL;
+    if (run->options.json) {
+        as_json(&run->options, NULL, t, figures);
+    } else {
+        printf("%s: ok, %" PRIu64 " %s%s%s\n", program_invocation_short_name, run->done,
+               run->options.lesson->unit, checked ? ", " : "", checked ? checked : "");
+        figures_as_text(t, figures);
+    }
+    return written();
 }
 
 bool report(const struct connection *c, unsigned messages, const struct figure *figures)
 {
-    struct totals t = {.bytes = c->done * c->run.size * messages,
-                       .seconds = in_seconds(MAX(c->elapsed, 1))};
-    t.usec_per_iter = t.seconds * 1e6 / (double)c->done;
-    t.mib_per_sec = (double)t.bytes / (1 << 20) / t.seconds;
+    struct totals t = add_up(c->done, c->run.size, c->done * c->run.size * messages, c->elapsed);
     /* Each payload has one reader. With two for each round, both sides must have compared. */
     unsigned comparers = compared_all(c) + (c->peer.news.done_time != 0);
     t.verified = comparers >= (messages > 1 ? 2 : 1);
@@ -95,7 +133,9 @@ bool report(const struct connection *c, unsigned messages, const struct figure *
     };
     if (!figures && (c->options.lesson->has & HAS_ROUND_TRIPS))
         figures = round_trips;
-    (c->options.json ? as_json : as_text)(c, t, figures);
-    return (fflush(stdout) == 0 && !ferror(stdout)) ||
-           fail("cannot write the result to stdout: %s", strerror(errno));
+    if (c->options.json)
+        as_json(&c->options, c, t, figures);
+    else
+        as_text(c, t, figures);
+    return written();
 }

@@ -119,7 +119,7 @@ bool vl_start(struct vl_link *link, const void *data, size_t length, struct vl_e
         return false;
     config->mtu = MIN(config->mtu, link->peer_mtu);
     config->max_rd_atomic = MIN(config->max_rd_atomic, link->peer_max_dest_rd_atomic);
-    if (!vl_to_rtr(link, error) || !vl_to_rts(link, error))
+    if (link->qp->qp_type != IBV_QPT_UD && !(vl_to_rtr(link, error) && vl_to_rts(link, error)))
         return false;
     /* A QP drops what arrives before it is in RTR, so neither side speaks up until now. */
     if (link->is_server)

@@ -52,7 +52,7 @@ static bool to_init(struct vl_link *link, struct vl_error *error)
 }
 
 /* The way to the peer's port. */
-static bool find_path(const struct vl_link *link, struct ibv_ah_attr *path, struct vl_error *error)
+bool vl_path(const struct vl_link *link, struct ibv_ah_attr *path, struct vl_error *error)
 {
     const struct vl_device *d = &link->device;
     const union ibv_gid *peer = &link->peer_address.gid;
@@ -101,7 +101,7 @@ bool vl_to_rtr(struct vl_link *link, struct vl_error *error)
     };
     int mask = IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
                IBV_QP_MIN_RNR_TIMER | IBV_QP_AV;
-    return find_path(link, &attr.ah_attr, error) &&
+    return vl_path(link, &attr.ah_attr, error) &&
            move(link, "ibv_modify_qp to RTR", attr, mask, error);
 }
 
@@ -195,6 +195,30 @@ bool vl_create_with(struct vl_link *link, const struct vl_device *device,
                         device->limits.max_qp_wr);
 }
 
+static void choose_address(struct vl_link *link)
+{
+    if (link->config.gid_index < 0)
+        vl_choose_gid(&link->device, link->socket);
+    /* QP numbers are reused. A random first PSN makes it unlikely that a stray packet of an
+     * earlier connection passes for one of ours. Any value works. */
+    uint32_t psn = (uint32_t)link->config.psn;
+    if (link->config.psn < 0 && getrandom(&psn, sizeof psn, GRND_NONBLOCK) < 0)
+        psn = 0;
+    link->address = (struct vl_address){link->device.gid, link->device.port_state.lid,
+                                        link->qp->qp_num, psn & 0xffffff};
+}
+
+void vl_adopt(struct vl_link *link, const struct vl_device *device, const struct vl_config *config,
+              struct ibv_qp *qp)
+{
+    link->device = *device;
+    link->config = *config;
+    link->qp = qp;
+    link->cq = qp->recv_cq;
+    fit_to_device(&link->config, device);
+    choose_address(link);
+}
+
 bool vl_create(struct vl_link *link, const struct vl_device *device, const struct vl_config *config,
                struct vl_error *error)
 {
@@ -205,15 +229,7 @@ bool vl_create(struct vl_link *link, const struct vl_device *device, const struc
                             device->name);
     if (!vl_create_with(link, device, config, NULL, NULL, error))
         return false;
-    if (config->gid_index < 0)
-        vl_choose_gid(&link->device, link->socket);
-    /* QP numbers are reused. A random first PSN makes it unlikely that a stray packet of an
-     * earlier connection passes for one of ours. Any value works. */
-    uint32_t psn = (uint32_t)config->psn;
-    if (config->psn < 0 && getrandom(&psn, sizeof psn, GRND_NONBLOCK) < 0)
-        psn = 0;
-    link->address = (struct vl_address){link->device.gid, device->port_state.lid, link->qp->qp_num,
-                                        psn & 0xffffff};
+    choose_address(link);
     return to_init(link, error);
 }
 

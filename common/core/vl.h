@@ -144,6 +144,13 @@ bool vl_connect(struct vl_link *link, const char *host, uint16_t port, int timeo
 bool vl_create(struct vl_link *link, const struct vl_device *device, const struct vl_config *config,
                struct vl_error *error);
 
+/* In place of vl_create, for a datagram (UD) QP that you have made and moved to RTS, with one
+ * CQ from vl_cq_create. vl_start then only swaps the addresses, and vl_close destroys both. */
+void vl_adopt(struct vl_link *link, const struct vl_device *device, const struct vl_config *config,
+              struct ibv_qp *qp);
+/* After vl_start: the way to the peer's port, for ibv_create_ah. */
+bool vl_path(const struct vl_link *link, struct ibv_ah_attr *path, struct vl_error *error);
+
 /* Connects the QP, and sends the peer up to VL_PRIVATE_BYTES, such as an address and rkey.
  * The client waits for the server's, and may then send. The server waits for no word from
  * the client. If it is to send first, it calls vl_await_ready before that. */
