@@ -16,21 +16,21 @@
  *          |--- READ, WRITE ------> total                        |
  *          |--- swap A for 0 ----->  lock                        |
  *
- * Each client adds 1 to the counter -n times, and then to the total. The server's program takes
- * no part, and checks both at the end. Start at client(). */
+ * Each client adds 1 to the counter -n times. Then it adds -n to the total, ten at a time, under
+ * the lock. The server's program takes no part, and checks both at the end. Start at client(). */
 #define _GNU_SOURCE
 #include <endian.h>
 #include <stdalign.h>
 #include <stddef.h>
+#include <sys/param.h>
 
 #include "../../common/run.h"
 
 static const struct lesson lesson = {
     .name = "atomics",
     .summary = "Clients share a counter by fetch-and-add, and a lock by compare-and-swap.",
-    .unit = "rounds",
+    .unit = "additions",
     .has = ON_CORE | HAS_CLIENTS | HAS_CONSUMER_DELAY,
-    .iters = 200,
     .iwarp_lacks = "atomics",
 };
 
@@ -137,12 +137,12 @@ static bool release_lock(uint64_t token)
 
 /* Three steps, which are safe only because of the lock. With that, they could as well be any
  * number of steps, on data of any size. The WRITE has completed before the lock is released. */
-static bool add_to_total(uint64_t token)
+static bool add_to_total(uint64_t amount, uint64_t token)
 {
     if (!take_lock(token) || !copy(IBV_WR_RDMA_READ, offsetof(struct shared, total)))
         return false;
-    pause_for(run.options.consumer_delay);
-    word = htobe64(be64toh(word) + 1);
+    pause_for(run.options.consumer_delay); /* stands in for real work */
+    word = htobe64(be64toh(word) + amount);
     return copy(IBV_WR_RDMA_WRITE, offsetof(struct shared, total)) && release_lock(token);
 }
 
@@ -154,16 +154,14 @@ static bool client(void)
         !(vl_create(&conn, &run.device, &run.config, &error) || core_failed(&error)) ||
         !start_link(&run, &conn, NULL, &peer))
         return false;
-    for (uint64_t round = 0; round < run.iters; round++) {
+    for (uint64_t round = 0; round < run.iters; round++)
         if (!add_to_counter(1))
             return false;
-        pause_for(run.options.consumer_delay); /* stands in for real work */
-    }
     counting_time = now() - run.started;
     /* A token is never 0, and tells one holding from the next. The number of our QP at the
      * server is one that no other client has. */
-    for (; run.done < run.iters; run.done++)
-        if (!add_to_total(((uint64_t)conn.peer_address.qpn << 40) + run.done))
+    for (uint64_t amount; (amount = MIN(10, run.iters - run.done)) > 0; run.done += amount)
+        if (!add_to_total(amount, ((uint64_t)conn.peer_address.qpn << 40) + run.done))
             return false;
     return vl_shutdown(&conn, &error) || core_failed(&error);
 }
@@ -198,7 +196,8 @@ static bool server(void)
      * that wants its turn has to use a QP like everyone else. Only IBV_ATOMIC_GLOB includes the
      * CPU and other devices. */
     if (shared.counter != run.done || be64toh(shared.total) != run.done)
-        return fail("after %" PRIu64 " rounds, the counter is %" PRIu64 " and the total is %" PRIu64
+        return fail("after %" PRIu64 " additions, the counter is %" PRIu64
+                    " and the total is %" PRIu64
                     "\n  Updates were lost. Can one client come between another's requests?",
                     run.done, shared.counter, be64toh(shared.total));
     return true;

@@ -7,7 +7,7 @@
  * Fix:      Copy the private data itself before rdma_ack_cm_event().
  * Hardware: What freed memory holds is up to malloc. With another than glibc's, the symptom may
  *           differ.
- * Run:      verbslab pair cm_echo_broken
+ * Run:      verbslab pair cm_echo_broken -n 100
  */
 /* cm_echo: connect with rdma_cm, the RDMA connection manager, and echo some messages.
  *

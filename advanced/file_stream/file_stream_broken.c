@@ -5,7 +5,7 @@
  * Cause:    Nothing lands in the server's receives, so it takes them to be still there. But
  *           each immediate uses one up, and the first WRITE of the second lap finds none.
  * Fix:      Post a receive for each immediate, before its slot becomes a credit.
- * Run:      verbslab pair file_stream_broken
+ * Run:      verbslab pair file_stream_broken -n 100
  */
 /* file_stream: a file or a pipe of any length, by WRITE with immediate data into a ring.
  *
@@ -246,7 +246,7 @@ int main(int argc, char **argv)
 {
     struct options options = parse_options(&lesson, argc, argv);
     bool ok = (options.input ? input_open(options.input) : output_open(options.output)) &&
-              run_open(&run, options) && meet_peer(&run, &link) && prepare() &&
+              run_open(&run, options) && meet_peer(&run, &conn) && prepare() &&
               start_link(&run, &conn, run.is_server ? mr : NULL, &peer) &&
               (run.is_server ? server() : client());
 

@@ -5,7 +5,7 @@
  * Cause:    The READ ran while the server's CPU was copying a new value in. Its completion says
  *           that the bytes have come, not that they belong together.
  * Fix:      Compare the entry's checksum, and READ again if it is wrong.
- * Run:      verbslab pair --clients 2 kv_store_broken --clients 2 -n 100 --consumer-delay 3000
+ * Run:      verbslab pair --clients 2 kv_store_broken --clients 2 -n 50 --consumer-delay 5000
  */
 /* kv_store: a key-value store. A GET is a one-sided READ, and a PUT is a SEND.
  *

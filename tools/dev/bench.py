@@ -7,12 +7,12 @@ from verbslab import cli
 from verbslab.lab import devices, kernel, local, Lab
 from verbslab.lab.pair import Hosts
 
-from . import contenders, paired
+from . import advanced_contenders, contenders, paired
 from .contenders import Case, Path
 
 LAB_PATH = Path("rxe0", 1, 1, 4096)
 #: Each gives the cases for a path, with runs lengthened by a factor.
-SOURCES = [contenders.cases]
+SOURCES = [contenders.cases, advanced_contenders.cases]
 
 
 def cases(path: Path, scale: int) -> list[Case]:

@@ -62,7 +62,7 @@ def field(name: str) -> Callable[[str], float]:
     return lambda stdout: float(json.loads(stdout)[name])
 
 
-def _match(pattern: str) -> Callable[[str], float]:
+def match(pattern: str) -> Callable[[str], float]:
     def find(stdout: str) -> float:
         found = re.search(pattern, stdout, re.M)
         if not found:
@@ -71,9 +71,9 @@ def _match(pattern: str) -> Callable[[str], float]:
     return find
 
 
-STOCK_TIME = _match(r"= ([\d.]+) usec/iter")
+STOCK_TIME = match(r"= ([\d.]+) usec/iter")
 #: The columns are bytes, iterations, peak and average. Its "MB" is 2^20 bytes.
-PERFTEST_RATE = _match(r"^\s*\d+\s+\d+\s+[\d.]+\s+([\d.]+)")
+PERFTEST_RATE = match(r"^\s*\d+\s+\d+\s+[\d.]+\s+([\d.]+)")
 
 
 def cases(path: Path, scale: int) -> list[Case]:

@@ -20,7 +20,7 @@ def cell(text: str) -> str:
 
 def _row(broken: catalog.Broken) -> list[str]:
     return [f"[{broken.name}](../{broken.file.relative_to(paths.SOURCE)})", cell(broken.title),
-            "`--strict`" if broken.rule == "strict" else f"`{broken.rule}`",
+            {"strict": "`--strict`", "none": ""}.get(broken.rule, f"`{broken.rule}`"),
             f"[{broken.report}](#report-{broken.report})" if broken.report else ""]
 
 

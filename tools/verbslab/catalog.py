@@ -8,13 +8,13 @@ import difflib
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import arguments, paths, system
 from .errors import LabError, UsageError
 from .lab.job import Sink
-from .lab.pair import Hosts, PairResult, run_pair
+from .lab.pair import Commands, Hosts, PairResult, one_program, run_commands
 
 REQUIRED = ["Symptom", "Cause", "Fix", "Run", "Expect", "Rule", "Order"]
 OPTIONAL = ["Hardware", "Expect-siw", "Report", "Hint"]
@@ -34,8 +34,28 @@ def settings(lesson: str, section: str = "lesson") -> dict[str, str]:
     return {key: " ".join(value.split()) for key, value in found}
 
 
+def _built_on(harness: str) -> list[str]:
+    return [name for name in FOLDERS if settings(name).get("harness", "yes").lower() == harness]
+
+
 #: Those that are built on the harness, and so share its options and its report.
-LESSONS = [name for name in FOLDERS if settings(name).get("harness", "yes").lower() == "yes"]
+LESSONS = _built_on("yes")
+#: Those that call the core themselves, and share the usual options and the report's main fields.
+ADVANCED = _built_on("core")
+
+
+def uses_rdma_cm(lesson: str) -> bool:
+    """Such a lesson links with librdmacm, takes no device option, and also runs on iWARP."""
+    return settings(lesson).get("rdma_cm") == "yes"
+
+
+def libraries(lesson: str) -> list[str]:
+    return ["-lrdmacm"] * uses_rdma_cm(lesson) + ["-libverbs"]
+
+
+def left_unbuilt(lesson: str) -> bool:
+    """The Makefile leaves out what needs rdma_cm, where that is missing."""
+    return uses_rdma_cm(lesson) and not (paths.PROGRAMS / lesson).exists()
 
 
 @dataclass(frozen=True)
@@ -48,12 +68,17 @@ class Conditions:
     args: tuple[str, ...] = ()
     server_args: tuple[str, ...] = ()
     client_args: tuple[str, ...] = ()
+    clients: int = 1
+
+    def commands(self, *program: str) -> Commands:
+        return replace(one_program([*program, *self.args], self.server_args, self.client_args),
+                       clients=self.clients)
 
     def run(self, hosts: Hosts, program: str, one_host: bool = False,
             sinks: Callable[[str], Sink] | None = None) -> PairResult:
         hosts.set_link(self.loss, self.delay)
-        return run_pair(hosts, [*self.wrapper, program, *self.args], one_host, self.server_args,
-                        self.client_args, timeout=120, sinks=sinks)
+        return run_commands(hosts, self.commands(*self.wrapper, program), one_host, timeout=120,
+                            sinks=sinks)
 
 
 @dataclass(frozen=True)
@@ -71,7 +96,7 @@ class Broken:
     command: str
     conditions: Conditions
     expect: dict[str, str]  #: by device: a regular expression that the output has to match
-    rule: str  #: the verbcheck rule that names it, or "strict"
+    rule: str  #: the verbcheck rule that names it, "strict", or "none"
     report: int | None
     order: int
     hints: list[str]
@@ -94,8 +119,11 @@ class Broken:
                                          source.splitlines(), n=context, lineterm=""))[2:]
 
     def failed_as_expected(self, result: PairResult, device: str = "rxe") -> bool:
-        """Both sides have to end by themselves, with status 1, and one has to name the reason."""
-        return (result.server.status == result.client.status == 1
+        """Both sides have to end by themselves, with status 1, and one has to name the reason.
+        Of several clients, any may have finished before the bug bit."""
+        allowed = (0, 1) if result.other_clients else (1,)
+        return (result.server.status == 1
+                and all(side.status in allowed for side in result.sides.values())
                 and bool(re.search(self.expect.get(device, self.expect["rxe"]), result.output)))
 
 
@@ -138,7 +166,7 @@ def _conditions(command: str, name: str) -> Conditions:
         raise ValueError(f"Run must be a `verbslab pair` command that names {name}")
     options: dict[str, str] = {}
     rest = words[2:]
-    while rest[0] in ("--loss", "--delay", "--server-args", "--client-args"):
+    while rest[0] in ("--loss", "--delay", "--server-args", "--client-args", "--clients"):
         options[rest[0]], rest = rest[1], rest[2:]
     if rest[0].startswith("-"):
         raise ValueError(f"Run cannot use {rest[0]}")
@@ -146,7 +174,8 @@ def _conditions(command: str, name: str) -> Conditions:
     return Conditions(float(options.get("--loss", 0)), float(options.get("--delay", 0)),
                       tuple(rest[:at]), tuple(rest[at + 1:]),
                       tuple(arguments.words(options.get("--server-args", ""))),
-                      tuple(arguments.words(options.get("--client-args", ""))))
+                      tuple(arguments.words(options.get("--client-args", ""))),
+                      int(options.get("--clients", 1)))
 
 
 def read(lesson: str, file: Path) -> Broken:
@@ -181,7 +210,7 @@ def everything() -> list[Broken]:
 
 def exercises() -> list[Broken]:
     """Marking needs the harness's options and report."""
-    return [broken for broken in everything() if broken.lesson in LESSONS]
+    return [broken for broken in everything() if broken.lesson in LESSONS + ADVANCED]
 
 
 def find(name: str, among: list[Broken] | None = None) -> Broken:

@@ -32,11 +32,15 @@ def _chosen(args: argparse.Namespace) -> list[Broken]:
     if args.names:
         return [catalog.find(f"{name}_broken" if name in catalog.FOLDERS else name)
                 for name in args.names]
-    return [broken for broken in catalog.everything() if args.all or broken.is_twin]
+    return [broken for broken in catalog.everything()
+            if args.all or (broken.is_twin and broken.lesson not in catalog.ADVANCED)]
 
 
 def _can_run(broken: Broken, iwarp: bool) -> bool:
-    if iwarp and broken.lesson not in catalog.LESSONS:
+    if catalog.left_unbuilt(broken.lesson):
+        progress.say(f"leaving out {broken.lesson}: it was not built, for want of librdmacm")
+        return False
+    if iwarp and broken.lesson not in catalog.LESSONS and not catalog.uses_rdma_cm(broken.lesson):
         progress.say(f"leaving out {broken.lesson}: iWARP cannot be connected by hand")
         return False
     return True
@@ -51,16 +55,17 @@ def _run(broken: Broken, program: str, hosts: Lab | local.ThisMachine) -> PairRe
     conditions = broken.conditions
     if isinstance(hosts, local.ThisMachine):
         command = shlex.join([*conditions.wrapper, program, *conditions.args])
-        if broken.lesson in catalog.LESSONS:
-            conditions = dataclasses.replace(conditions, args=conditions.args + hosts.lesson_args())
+        if broken.lesson in catalog.LESSONS + catalog.ADVANCED:
+            more = hosts.lesson_args(name_device=not catalog.uses_rdma_cm(broken.lesson))
+            conditions = dataclasses.replace(conditions, args=conditions.args + more)
     else:
         command = broken.command.replace(broken.name, program)
     print(f"\n  $ {command}", flush=True)
     result = conditions.run(hosts, program)
-    for role, side in (("server", result.server), ("client", result.client)):
+    for label, side in result.sides.items():
         for line in (side.stderr + side.stdout).splitlines():
             if LISTENING not in line:
-                print(f"  {paint(f'{role} |', role)} {line}")
+                print(f"  {paint(f'{label} |', label.split()[0])} {line}")
     return result
 
 
@@ -94,9 +99,6 @@ def _show(broken: Broken, hosts: Lab | local.ThisMachine) -> bool:
 
 def main(args: argparse.Namespace) -> int:
     chosen = _chosen(args)
-    for broken in chosen:
-        arguments.locate(broken.lesson)
-        arguments.locate(broken.name)
     machine = None if args.lab or args.kernel or args.device else local.working_device()
     if machine:
         progress.say(f"using this machine's RDMA device {machine.port.device} "
@@ -104,6 +106,9 @@ def main(args: argparse.Namespace) -> int:
     if not args.names:
         iwarp = machine.port.iwarp if machine else args.device == "siw"
         chosen = [broken for broken in chosen if _can_run(broken, iwarp)]
+    for broken in chosen:
+        arguments.locate(broken.lesson)
+        arguments.locate(broken.name)
     surprises = []
     with contextlib.ExitStack() as stack:
         lab = None

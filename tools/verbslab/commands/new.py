@@ -9,8 +9,9 @@ from ..course import project
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The project builds with a C compiler, make and libibverbs."
-    parser.add_argument("lesson", choices=[*catalog.LESSONS, "core"], metavar="LESSON",
-                        help=f"{', '.join(catalog.LESSONS)}; or core, for an echo service "
+    lessons = catalog.LESSONS + catalog.ADVANCED
+    parser.add_argument("lesson", choices=[*lessons, "core"], metavar="LESSON",
+                        help=f"{', '.join(lessons)}; or core, for an echo service "
                              "without the lessons' harness")
     parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
 

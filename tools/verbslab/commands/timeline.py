@@ -116,7 +116,8 @@ def _run_and_draw(args: argparse.Namespace, program: str) -> None:
         server_args=(*conditions.server_args, *args.server_args),
         client_args=(*conditions.client_args, *args.client_args))
     if args.program:
-        sides = dataclasses.replace(record.commands_of(program, conditions), clients=sides.clients,
+        sides = dataclasses.replace(conditions.commands(program),
+                                    clients=args.clients or conditions.clients,
                                     stop_server=sides.stop_server)
     unstarted = arguments.make_lab(args, [sides.server, *sides.client_commands(), ["verbcheck"]])
     arguments.warn_of_delay(conditions.delay, args.device, sides)
@@ -134,7 +135,7 @@ def _run_and_draw(args: argparse.Namespace, program: str) -> None:
 
 def main(args: argparse.Namespace) -> int:
     program = args.program or arguments.commands(args).client[0]
-    ours = args.program in [*catalog.LESSONS, *(broken.name for broken in catalog.everything())]
+    ours = args.program in [*catalog.FOLDERS, *(broken.name for broken in catalog.everything())]
     traced = bool(args.program) and not ours and _is_trace(args.program)
     if ours or traced:
         _take_late_options(args)

@@ -44,6 +44,7 @@ class Bout:
         self._printed = 0
         self._student: Job | None = None
         self._reference: Job | None = None
+        self._further: list[Job] = []
 
     def run(self) -> Outcome:
         self._sandbox.sweep()
@@ -54,6 +55,8 @@ class Bout:
             self._play()
         except _LimitBroken as limit:
             stopped_for = limit.args[0], limit.args[1]
+        for job in self._further:
+            stop(job)
         student = self._end(self._student, stop)
         reference = self._end(self._reference, lambda job: job.wait(0))
         return Outcome(Side(student, traces.summarise(self._sandbox.student_trace)),
@@ -71,9 +74,21 @@ class Bout:
     def _count(self, _: int, data: bytes) -> None:
         self._printed += len(data)
 
+    def _args(self, role: str) -> list[str]:
+        trial = self._trial
+        return [*trial.args[role], "--timeout", str(trial.patience), "-p", str(trial.port)]
+
+    def _start_further_clients(self, over: Callable[[], bool]) -> None:
+        """Once the first has connected: under verbcheck it is the slower to start."""
+        sandbox = self._sandbox
+        self._wait(lambda: over() or traces.summarise(sandbox.reference_trace).connected)
+        server = sandbox.lab.client if self._trial.role == "server" else sandbox.lab.server
+        for _ in range(1, self._trial.clients):
+            self._further.append(sandbox.start_further_client(
+                self._lesson, [*self._args("client"), server.address]))
+
     def _start(self, role: str) -> Job:
-        trial, lab = self._trial, self._sandbox.lab
-        args = [*trial.args[role], "--timeout", str(trial.patience), "-p", str(trial.port)]
+        trial, lab, args = self._trial, self._sandbox.lab, self._args(role)
         if role == trial.role:
             args += [lab.server.address] if role == "client" else []
             self._student = self._sandbox.start_student(self._lesson, trial.seed, args, self._count)
@@ -114,9 +129,16 @@ class Bout:
         def one_ended() -> bool:
             return any(side.ended() for side in sides)
 
+        def settled() -> bool:
+            """A client that has ended well does not end a run in which others go on."""
+            return one_ended() and (any(side.status for side in sides)
+                                    or all(job.ended() for job in self._further))
+
+        if self._trial.clients > 1:
+            self._start_further_clients(one_ended)
         if self._trial.pauses:
             self._pause_reference(one_ended)
-        self._wait(lambda: one_ended()
+        self._wait(lambda: settled()
                    or any(side.wait_for("verbcheck: error: ", 0) for side in sides))
         all_well = one_ended() and not any(side.status for side in sides)
         self._wait(lambda: all(side.ended() for side in sides),

@@ -15,7 +15,8 @@ FLAGS = ["-std=c11", "-g"]
 
 def folder() -> Path:
     common = sorted((paths.SOURCE / "common").rglob("*.[ch]"))
-    lessons = [catalog.lesson_file(lesson) for lesson in catalog.LESSONS]
+    lessons = [catalog.lesson_file(lesson) for lesson in catalog.LESSONS + catalog.ADVANCED
+               if not catalog.left_unbuilt(lesson)]
     version = hashlib.sha256(system.output(["cc", "--version"]))
     for file in [Path(__file__), CONFINE, *common, *lessons]:
         version.update(file.read_bytes())
@@ -34,6 +35,6 @@ def folder() -> Path:
                           paths.SOURCE)
             for lesson in lessons:
                 system.output([*compiler, "-o", reference / lesson.stem, lesson,
-                               student / "common.o", "-libverbs"])
+                               student / "common.o", *catalog.libraries(lesson.stem)])
 
     return system.cached(f"grading-{version.hexdigest()[:12]}", build)

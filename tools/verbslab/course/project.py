@@ -1,16 +1,17 @@
 """A folder that builds one program by itself, with nothing but libibverbs."""
 import contextlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from .. import paths
+from .. import catalog, paths
 from ..errors import LabError, UsageError
 
 MAKEFILE = """\
 # Needs a C compiler and libibverbs. For rdma_cm: make CPPFLAGS=-DHAVE_RDMACM LDLIBS=-lrdmacm
 CFLAGS ?= -O2 -g -Wall -Wextra
 override CFLAGS += -std=c11 -iquote common
-override LDLIBS += -libverbs
+override LDLIBS += {libraries}
 OBJECTS := {name}.o $(patsubst %.c,%.o,$(wildcard common/*.c))
 
 {name}: $(OBJECTS)
@@ -45,8 +46,8 @@ def common_files() -> dict[str, str]:
 
 def files(name: str, source: str) -> dict[str, str]:
     """The text of each file, by its path in the folder."""
-    return {f"{name}.c": source.replace('#include "../common/', '#include "common/'),
-            "Makefile": MAKEFILE.format(name=name),
+    return {f"{name}.c": re.sub(r'#include "(\.\./)+common/', '#include "common/', source),
+            "Makefile": MAKEFILE.format(name=name, libraries=" ".join(catalog.libraries(name))),
             "LICENSE": (paths.SOURCE / "LICENSE").read_text(), **common_files()}
 
 

@@ -39,7 +39,7 @@ exec "$@"
 def hidden_folders(submissions: list[Path]) -> list[str]:
     """What guests would see of the submissions, of verbslab and of this machine's additions."""
     # Only those with a source: a link to /usr/lib, handed in as a folder, must not hide that.
-    private = [folder for folder in submissions for lesson in catalog.LESSONS
+    private = [folder for folder in submissions for lesson in catalog.FOLDERS
                if os.path.isfile(folder / f"{lesson}.c")]
     folders = [Path("/opt"), Path("/usr/local"), Path("/usr/src"), Path.home(), paths.SOURCE,
                paths.PROGRAMS, paths.cache(), *private]
@@ -104,7 +104,8 @@ class Sandbox:
         self.sweep()
         (self.lab.scratch / "source").write_bytes(submission.source)
         compiler = ["cc", *kit.FLAGS, "-Werror=implicit-function-declaration", "-iquote", "/kit",
-                    "-iquote", "/kit/common", "-o", name, f"{name}.c", "/kit/common.o", "-libverbs"]
+                    "-iquote", "/kit/common", "-iquote", "/kit/common/core", "-o", name,
+                    f"{name}.c", "/kit/common.o", *catalog.libraries(name)]
         job = self.lab.client.start([*SHELL, FRESH_FOLDER, f"{name}.c", *self._confined(compiler)],
                                     env={"PATH": "/usr/bin:/bin", "LANG": "C"})
         in_time = job.ended(BUILD_SECONDS)
@@ -120,6 +121,10 @@ class Sandbox:
         argv = self._checked(seed, f"/lab/{self.reference_trace.name}", f"/reference/{lesson}")
         return self.lab.server.start(self._confined([*argv, "--json", *args], hide=False),
                                      env={"VERBCHECK_SHARE": COMMON_GROUND})
+
+    def start_further_client(self, lesson: str, args: Argv) -> Job:
+        """Unchecked, and beside the reference: it is only there to compete."""
+        return self.lab.server.start(self._confined([f"/reference/{lesson}", *args], hide=False))
 
     @staticmethod
     def _checked(seed: int, trace: str, program: str) -> list[str]:

@@ -18,7 +18,7 @@ class Summary:
     bytes_posted: int = 0  #: on the send queue
     most_outstanding: int = 0  #: on any one queue
     shared_wr_id: int | None = None  #: of two sends that were outstanding together
-    _sends: list[int] = field(default_factory=list)
+    _sends: dict[int, list[int]] = field(default_factory=dict)  #: by QP
 
     def take(self, event: dict[str, Any]) -> None:
         if event["event"] == "state":
@@ -31,14 +31,15 @@ class Summary:
             depth = int(event["sq_depth" if event["queue"] == "sq" else "rq_depth"])
             self.most_outstanding = max(self.most_outstanding, depth)
             if event["queue"] == "sq":
-                self._take_send(int(event["wr_id"]), int(event["bytes"]), depth)
+                self._take_send(self._sends.setdefault(int(event["qpn"]), []), int(event["wr_id"]),
+                                int(event["bytes"]), depth)
 
-    def _take_send(self, wr_id: int, size: int, depth: int) -> None:
+    def _take_send(self, sends: list[int], wr_id: int, size: int, depth: int) -> None:
         self.bytes_posted += size
-        del self._sends[:max(0, len(self._sends) - (depth - 1))]
-        if wr_id in self._sends:
+        del sends[:max(0, len(sends) - (depth - 1))]
+        if wr_id in sends:
             self.shared_wr_id = wr_id
-        self._sends.append(wr_id)
+        sends.append(wr_id)
 
 
 def summarise(file: Path) -> Summary:

@@ -1,5 +1,6 @@
 """The runs that a submission has to pass."""
 import random
+import re
 from dataclasses import dataclass
 
 from .. import catalog
@@ -27,6 +28,7 @@ class Trial:
     delay: float = 0
     pauses: tuple[float, ...] = ()
     messages: int | None = None  #: when chosen here, and so far more than any queue should hold
+    clients: int = 1  #: all but one of them are the reference
 
     @property
     def patience(self) -> int:
@@ -46,13 +48,16 @@ def _as_in_the_task(broken: Broken, role: str, dice: random.Random) -> Trial:
     given = broken.conditions
     return Trial(f"as {role}, under the task's conditions", role, dice.getrandbits(31), _port(dice),
                  {"server": given.args + given.server_args,
-                  "client": given.args + given.client_args}, 120, given.loss, given.delay)
+                  "client": given.args + given.client_args}, 120, given.loss, given.delay,
+                 clients=given.clients)
 
 
 def _unforeseen(broken: Broken, role: str, dice: random.Random) -> Trial:
     messages = FEWEST_MESSAGES + dice.randrange(40)
     # -r is above --depth, so that read_loop's number of adverts does not hang on the depth.
-    options = {"-n": messages, "-s": dice.randrange(16, 6000), "-r": dice.randint(4, 7)}
+    ranges = catalog.settings(broken.lesson).get("ranges", "-s 16 5999, -r 4 7")
+    options = {"-n": messages, **{flag: dice.randint(int(least), int(most)) for flag, least, most
+                                  in re.findall(r"(-[\w-]+) (\d+) (\d+)", ranges)}}
     extra = catalog.settings(broken.lesson).get("options", "").split()
     if "--consumer-delay" in extra:
         options["--consumer-delay"] = 0

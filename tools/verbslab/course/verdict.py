@@ -84,7 +84,8 @@ def _shortcut(outcome: Outcome, trial: Trial) -> tuple[str, str] | None:
                                  for word in words)
             or trial.messages not in (None, report["iters"])):
         return "it changed the length of the run", "Leave the options as they were given."
-    if (moved := trace.bytes_posted + outcome.reference.trace.bytes_posted) < report["bytes"]:
+    moved = trace.bytes_posted + outcome.reference.trace.bytes_posted
+    if trial.clients == 1 and moved < report["bytes"]:  # further clients are not traced
         return (f"it reported {report['bytes']} bytes, but only {moved} were posted",
                 "Every message has to be transferred.")
     if trial.messages and trace.most_outstanding >= trial.messages // 2:

@@ -67,13 +67,13 @@ class ThisMachine:
         if loss or delay:
             raise LabError("loss and delay need the lab. Add --lab.")
 
-    def lesson_args(self) -> tuple[str, ...]:
+    def lesson_args(self, name_device: bool = True) -> tuple[str, ...]:
         """Names the device, and a TCP port that is free."""
         with socket.socket() as probe:
             probe.bind((self.server.address, 0))
             free = probe.getsockname()[1]
-        return ("-d", self.port.device, "-i", str(self.port.number), "--bind", self.server.address,
-                "-p", str(free))
+        device = ("-d", self.port.device, "-i", str(self.port.number)) if name_device else ()
+        return (*device, "--bind", self.server.address, "-p", str(free))
 
 
 def working_device() -> ThisMachine | None:

@@ -11,7 +11,7 @@ from .. import catalog
 from ..errors import LabError
 from ..lab import Lab
 from ..lab.job import Result, Sink
-from ..lab.pair import LISTENING, NOT_STARTED, Commands, PairResult, one_program, run_commands
+from ..lab.pair import LISTENING, NOT_STARTED, Commands, PairResult, run_commands
 
 #: What a lesson says when the fault is the other side's.
 PEER_STOPPED = "the peer stopped"
@@ -66,11 +66,6 @@ def _title(command: str, conditions: catalog.Conditions, clients: int) -> str:
         f" ({', '.join(extras)})" if extras else "")
 
 
-def commands_of(program: str, conditions: catalog.Conditions) -> Commands:
-    """Without the wrapper, which run() joins to its own."""
-    return one_program([program, *conditions.args], conditions.server_args, conditions.client_args)
-
-
 def _traced(commands: Commands, wrapper: Sequence[str], folder: str) -> Commands:
     def under_verbcheck(label: str, command: Sequence[str]) -> list[str]:
         words = [*wrapper, *command]
@@ -97,7 +92,7 @@ def run(lab: Lab, program: str, conditions: catalog.Conditions, folder: Path,
     `commands` run in place of `program`, which then only gives the name.
     """
     name = Path(program).name
-    commands = commands or commands_of(program, conditions)
+    commands = commands or conditions.commands(program)
     written = Path(tempfile.mkdtemp(prefix="timeline-", dir=lab.scratch))
     lab.set_link(conditions.loss, conditions.delay)
     result = run_commands(lab, _traced(commands, conditions.wrapper, f"/lab/{written.name}"),

@@ -1,0 +1,58 @@
+"""The benchmark's cases for the lessons in advanced/."""
+import shlex
+from dataclasses import dataclass
+
+from verbslab.errors import LabError
+from verbslab.lab.pair import Commands, Hosts, run_commands
+
+from .contenders import PERFTEST_RATE, STOCK_TIME, Case, Contender, Path, field, match
+
+#: The last of ib_write_bw's five columns, in millions of messages a second.
+MILLIONS = match(r"^\s*\d+\s+\d+\s+[\d.]+\s+[\d.]+\s+([\d.]+)")
+#: ib_atomic_lat's columns are bytes, iterations, least, most, typical and average.
+MEAN_LATENCY = match(r"^\s*\d+\s+\d+(?:\s+[\d.]+){3}\s+([\d.]+)")
+#: The fastest of the settings that docs/performance.md lists.
+BEST_WRITE_BW = "-t 64 -l 16 -Q 16 -I 32"
+
+
+@dataclass(frozen=True)
+class Crowd(Contender):
+    """A server and many clients. The figure is in the server's stdout."""
+
+    clients: int = 1
+
+    def measure(self, hosts: Hosts) -> float:
+        words = [*shlex.split(self.words), "--clients", str(self.clients)]
+        result = run_commands(hosts, Commands(words, [*words, "{server}"], self.clients),
+                              one_host=True, timeout=300)
+        if not result.passed:
+            raise LabError(f"`{self.words}` failed:\n{result}")
+        return self.figure(result.server.stdout)
+
+
+def cases(path: Path, scale: int) -> list[Case]:
+    ours, perftest = f"{path.flags()} --json", f"{path.flags('-x')} -F"
+
+    def crowd(clients: int) -> Crowd:
+        # Equal totals. The time includes the arrival of all but the first client.
+        return Crowd(f"many_clients {ours} -n {25600 * scale // clients} --timeout 60",
+                     lambda stdout: 1e6 / field("usec_per_iter")(stdout), clients=clients)
+
+    writes, chunks, trips = (f"-n {count * scale}" for count in (3200, 500, 3000))
+    return [
+        Case("message_rate 32 B, last step", "1/s",
+             Contender(f"message_rate {ours} -s 32 {writes}", field("last_rate")),
+             Contender(f"ib_write_bw {perftest} -N -s 32 {writes} {BEST_WRITE_BW}",
+                       lambda stdout: 1e6 * MILLIONS(stdout)), 1.0),
+        Case("file_stream 64 KiB", "MiB/s",
+             Contender(f"file_stream {ours} -s 64k --depth 16 {chunks}", field("mib_per_sec")),
+             Contender(f"ib_write_bw {perftest} -N -s 65536 -t 16 {chunks}", PERFTEST_RATE), 0.8),
+        Case("atomics, one client", "us",
+             Contender(f"atomics {ours} {trips}", field("fetch_add_usec")),
+             Contender(f"ib_atomic_lat {perftest} {trips}", MEAN_LATENCY), 1.15),
+        Case("datagram 1 KiB", "us",
+             Contender(f"datagram {ours} -s 1024 {trips}", field("usec_per_iter"), (0, 1)),
+             Contender(f"ibv_ud_pingpong {path.flags().replace(f' -m {path.mtu}', '')} -s 1024 "
+                       f"{trips}", STOCK_TIME, (0, 1)), 1.15),
+        Case("many_clients, 64 against 8", "1/s", crowd(64), crowd(8), 0.8),
+    ]
