@@ -132,7 +132,7 @@ static bool take_lock(uint64_t token)
     return false;
 }
 
-/* Release by an atomic too. A device need not keep a WRITE out of the middle of an atomic. */
+/* Release by an atomic too: then only atomics touch the word, and we learn whose the lock was. */
 static bool release_lock(uint64_t token)
 {
     return compare_and_swap(offsetof(struct shared, lock), token, 0) &&
@@ -172,6 +172,7 @@ static bool client(void)
 
 /* ---- The server ---- */
 
+/* Every client gets the same address and rkey, and with them the power to ignore the lock. */
 static bool admit(struct vl_link *link, unsigned place)
 {
     (void)place;
@@ -198,7 +199,9 @@ static bool server(void)
      * how far atomicity reaches. IBV_ATOMIC_HCA, the usual answer, means: among the atomics of
      * this one device. Then even C11's atomic_fetch_add() here could lose an update, and a server
      * that wants its turn has to use a QP like everyone else. Only IBV_ATOMIC_GLOB includes the
-     * CPU and other devices. */
+     * CPU and other devices.
+     *
+     * The device keeps an atomic's word in our own byte order, so the counter needs no be64toh(). */
     if (shared.counter != run.done || be64toh(shared.total) != run.done)
         return fail("after %" PRIu64 " additions, the counter is %" PRIu64
                     " and the total is %" PRIu64

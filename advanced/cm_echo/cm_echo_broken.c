@@ -28,6 +28,9 @@
  *          |<=========== SENDs and echoes ===========>|
  *     rdma_disconnect ------------------------------->| DISCONNECTED; on to the next client
  *
+ * rdma_cm only connects. The QP is an ordinary one, and the messages go by the usual verbs. But
+ * with no socket beside it, the channel is now what tells us that the peer has gone.
+ *
  * Start at await_event(), then read client() and serve(). Link with -lrdmacm. */
 #define _GNU_SOURCE
 #include <endian.h>
@@ -56,12 +59,6 @@ struct terms {
     uint64_t size, count;
 };
 
-/* What we keep of an event. */
-struct event {
-    struct rdma_cm_id *id;
-    const struct terms *terms; /* BUG: where its private data is, not what it is */
-};
-
 enum { SEND_ID, RECEIVE_ID };
 
 static struct run run;
@@ -83,7 +80,9 @@ static bool cm(const char *call, int result)
                 call, strerror(errno));
 }
 
-/* A refusal by the server's program has our name in it. One by its kernel has not. */
+/* REJECTED comes from the server's program, or from its kernel when nobody listens on the port.
+ * Only the first has our name in its private data. UNREACHABLE means that nothing answered. The
+ * status is a negative errno or, for a rejection, the transport's own code for the reason. */
 static bool unexpected(const struct rdma_cm_event *event, const struct terms *terms)
 {
     if (event->event == RDMA_CM_EVENT_REJECTED && strncmp(terms->name, lesson.name, 8) == 0)
@@ -94,6 +93,12 @@ static bool unexpected(const struct rdma_cm_event *event, const struct terms *te
                 "  Is the peer running, on this port, with an RDMA device? See its output.",
                 rdma_event_str(event->event), event->status);
 }
+
+/* What we keep of an event. */
+struct event {
+    struct rdma_cm_id *id;
+    const struct terms *terms; /* its private data; all zeros if there was too little */
+};
 
 /* Takes the next event, which has to be the `wanted` one. Failures are events too. */
 static bool await_event(struct rdma_event_channel *from, enum rdma_cm_event_type wanted,
@@ -175,7 +180,9 @@ static bool await_message(uint64_t size, uint64_t round)
 
 /* ---- Making and ending a connection ---- */
 
-/* Only now is the device known: rdma_cm has chosen it, and opened it as id->verbs. */
+/* Only now is the device known: rdma_cm has chosen it by the address, and opened it as id->verbs.
+ * The PD, the CQ and the region have to be made on that very context, which is not ours to close.
+ * The next client may come through another device, so we make them anew for each. */
 static bool prepare(void)
 {
     struct vl_device device = {.context = id->verbs, .name = id->verbs->device->name};
@@ -219,13 +226,18 @@ static struct terms our_terms(void)
     return (struct terms){"cm_echo", htobe64(run.size), htobe64(run.iters)};
 }
 
-/* RDMA_PS_TCP means a reliable connection, with port numbers in the style of TCP's. */
+/* RDMA_PS_TCP asks for a reliable connection. On iWARP its ports really are TCP's. On InfiniBand
+ * and RoCE they only look like them, and tools such as `ss` do not list them. */
 static bool client(struct sockaddr *from, struct sockaddr *to)
 {
     struct terms terms = our_terms();
-    /* retry_count is hello's retry_cnt. rnr_retry_count and the two READ depths stay 0. */
+    /* This is all that is left of hello's steps 8 to 10. retry_count serves for both sides. The
+     * fields that stay 0 are rnr_retry_count, and the two READ depths, which rdma_cm calls
+     * initiator_depth (READs that we send) and responder_resources (those that we serve). */
     struct rdma_conn_param request = {&terms, sizeof terms, .retry_count = run.config.retry_count};
-    /* From an IP address to our device and the peer's GID, and from those to a path. */
+    /* The first step leads from the IP address to a device of ours and the peer's GID, and the
+     * second from those to a path. Neither asks whether a server is there. A return of 0 means
+     * only that the step has begun, so each is followed by a wait for its event. */
     if (!cm("rdma_create_id", rdma_create_id(channel, &id, NULL, RDMA_PS_TCP)) ||
         !cm("rdma_resolve_addr", rdma_resolve_addr(id, from, to, run.timeout_ms)) ||
         !await(RDMA_CM_EVENT_ADDR_RESOLVED) ||
@@ -250,7 +262,8 @@ static bool serve(const struct event *request)
     const struct terms *terms = request->terms;
     id = request->id; /* a new one, as accept(2) gives a new socket. It is ours to destroy. */
 
-    /* Anyone can send a request, so check it before spending anything on it. */
+    /* Anyone can send a request, so check it before spending anything on it. Unlike a server on
+     * TCP, we see the client's first words before we accept, and can say why we will not. */
     if (strncmp(terms->name, lesson.name, 8) != 0 || be64toh(terms->size) > run.size ||
         terms->size == 0) {
         struct terms limit = our_terms();
@@ -264,6 +277,8 @@ static bool serve(const struct event *request)
         !await(RDMA_CM_EVENT_ESTABLISHED))
         return false;
     run.started = run.started ? run.started : now();
+    /* The client will hang up as soon as it has the last echo. If its ACK is lost, that flushes
+     * our SEND, though it has arrived. So we do not wait for the last completion. */
     uint64_t round = 0;
     do {
         if (!await_message(be64toh(terms->size), ++round))
@@ -275,7 +290,10 @@ static bool serve(const struct event *request)
     return await(RDMA_CM_EVENT_DISCONNECTED);
 }
 
-/* A client that fails, or is rejected, counts as served, and the next gets its turn. */
+/* The listener is an id that never gets a QP. It lives on while the clients' ids come and go, and
+ * that is all that it takes to accept again. A client that fails, or is rejected, counts as served.
+ *
+ * rdma_cm authenticates nobody, and private data crosses the network in the clear. */
 static bool server(struct sockaddr *address)
 {
     struct rdma_event_channel *requests = rdma_create_event_channel();

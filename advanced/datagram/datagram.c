@@ -17,6 +17,9 @@
  *          |--------- request 2 -------->|  a duplicate: answer it, but do not count it
  *          |<-------- answer 2 ----------|
  *
+ * An RC QP holds state for one peer, so a thousand peers take a thousand QPs on each host. That is
+ * the reason to choose UD. Here there is one client, to keep the retrying in plain sight.
+ *
  * Start at make_qp(), then read client() and server(). */
 #define _GNU_SOURCE
 #include <endian.h>
@@ -65,6 +68,8 @@ static char *buffer_at(uint64_t number)
     return buffers + number * BUFFER_BYTES;
 }
 
+/* There is no "receiver not ready" on UD. With no receive posted, a datagram vanishes, and neither
+ * side hears of it. So keep enough posted for a burst from all the peers at once. */
 static bool post_receive(uint64_t number)
 {
     struct ibv_sge sge = {(uintptr_t)buffer_at(number), BUFFER_BYTES, mr->lkey};
@@ -101,6 +106,7 @@ static uint64_t number_of(const struct ibv_wc *wc)
     return ours ? be64toh(number) : 0;
 }
 
+/* The message starts behind the GRH. Code that was written for RC would look 40 bytes early. */
 static bool check_and_count(const struct ibv_wc *wc)
 {
     run.bytes += 2 * (uint64_t)run.size;
@@ -125,9 +131,7 @@ static int next_completion(struct ibv_wc *wc, int timeout_ms)
 
 /* ---- The client ---- */
 
-/* Does for one request what an RC QP would do for us. Silence may mean a lost request, a lost
- * answer or a slow server, and we cannot tell which. So wait twice as long each time: a server
- * that is only overloaded must not get more and more from us. */
+/* Ends when the answer has come, and the buffer to send from is ours again. */
 static bool round_trip(uint64_t number)
 {
     memcpy(buffer_at(SEND_BUFFER), &(uint64_t){htobe64(number)}, NUMBER_BYTES);
@@ -145,6 +149,9 @@ static bool round_trip(uint64_t number)
                             "  Is the link losing packets, or the server stopped?",
                             number);
             wait_ms = MIN(2 * wait_ms, 500);
+            /* Do what an RC QP would do for us. Silence may mean a lost request, a lost answer or
+             * a slow server, and we cannot tell which. That is why each wait is longer than the
+             * last: a server that is only overloaded must not get more and more from us. */
             repeats += !sending;
             if (!sending && !post_send(conn.peer_address.qpn))
                 return false;

@@ -94,6 +94,8 @@ static bool next_completion(struct ibv_wc *wc)
 
 /* ---- The client, which reads the input ---- */
 
+/* Spends a credit. Only the 32 bits are new: the rest is write_notify's WRITE. They are enough for a
+ * slot and a flag, and the length comes free with the completion. */
 static bool post_write(uint32_t slot, uint32_t length, uint32_t last)
 {
     struct ibv_sge sge = {(uintptr_t)slot_at(slot), length, mr->lkey};
@@ -204,6 +206,8 @@ static bool take_chunk(const struct ibv_wc *wc, bool *ended)
     return true;
 }
 
+/* Unlike a plain WRITE's target, the server hears of every chunk, in order. It never has to watch
+ * the ring's memory, and can sleep between chunks. */
 static bool server(void)
 {
     for (bool ended = false; !ended || completed < posted;) {

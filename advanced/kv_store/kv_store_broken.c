@@ -24,8 +24,11 @@
  *          |<========= READ ==========|  the sum is right               |
  *          |<-- SEND: the new version ----------------------------------|
  *
- * PUTs go through the server's one thread, so writers need no lock. A key is a number below KEYS,
- * and every value has -s bytes. Start at get() and put(). */
+ * Why not PUT by WRITE? Then writers would need a lock, at two more round trips, and one that
+ * died could leave an entry torn and locked for ever. Through the server's one thread they need
+ * none, and no client can damage the table. Stores that are mostly read divide the work this way.
+ *
+ * A key is a number below KEYS, and every value has -s bytes. Start at get() and put(). */
 #define _GNU_SOURCE
 #include <endian.h>
 #include <stdlib.h>
@@ -75,6 +78,8 @@ static struct ibv_mr *table_mr, *messages_mr;
 static uint64_t newest[KEYS]; /* the client's: the latest version that it knows of */
 static uint64_t gets, torn;
 
+/* The sum covers the key and the version too. So a whole value cannot pass with another's version,
+ * and in a store that moves its entries, a reader would notice that it had READ the wrong one. */
 static uint64_t sum_of(const struct entry *entry)
 {
     return htobe64(checksum(0, &entry->key, entry_bytes - sizeof entry->sum));
@@ -102,6 +107,7 @@ static bool post_send(struct vl_link *link, struct end *end, void *buffer, size_
     return result == 0 || post_failed("ibv_post_send", result);
 }
 
+/* Each end has at most one request of each kind outstanding, so the kind can be the wr_id. */
 static bool retire(struct end *end, const struct ibv_wc *wc, size_t expected_length)
 {
     if (wc->status != IBV_WC_SUCCESS)
@@ -124,7 +130,7 @@ static uint64_t put(uint64_t key, const char *value)
     memcpy(entry->value + half, value + half, run.size - half);
     entry->key = htobe64(key);
     entry->version = htobe64(be64toh(entry->version) + 1);
-    /* The order of these stores does not matter. Any mixture of old and new fails the sum. */
+    /* The order of these stores does not matter: a mixture of old and new fails the sum. */
     entry->sum = sum_of(entry);
     return entry->version;
 }
@@ -144,10 +150,12 @@ static bool take(struct vl_link *link, unsigned place, const struct ibv_wc *wc)
     *end->answer = put(key, end->put->value);
     run.done++;
     run.bytes += run.size;
+    /* Repost before answering: the answer is the client's credit for its next PUT. */
     return post_receive(link, end, end->put, entry_bytes) &&
            post_send(link, end, end->answer, sizeof *end->answer);
 }
 
+/* The greeting gives the client the table's address and rkey. It needs nothing more for GETs. */
 static bool admit(struct vl_link *link, unsigned place)
 {
     ends[place].busy[SEND_ID] = false; /* whatever the last client here left */
@@ -168,6 +176,7 @@ static bool server(void)
 
 /* ---- The client ---- */
 
+/* A READ, a PUT and its answer can be outstanding together. Whichever completes is noted. */
 static bool await(int wr_id)
 {
     for (struct ibv_wc wc; ends->busy[wr_id];)
@@ -177,7 +186,8 @@ static bool await(int wr_id)
     return true;
 }
 
-/* The client works out the address itself. A real store would hash the key to find the place. */
+/* The client works out the address itself, so the table's layout is a part of the protocol. A real
+ * store would hash the key to find the place. One READ fetches the sum and all that it covers. */
 static bool read_entry(uint64_t key)
 {
     struct ibv_sge sge = {(uintptr_t)table, (uint32_t)entry_bytes, table_mr->lkey};
@@ -218,7 +228,9 @@ static bool get_and_check(uint64_t key)
     return payload_check(entry->value, run.size, le64toh(number));
 }
 
-/* One PUT of a random key. Until it is answered, keep reading that key: the worst moment. */
+/* One PUT of a random key. Until it is answered, keep reading that key: the worst moment. These
+ * READs are behind the SEND on one QP, and yet may find the old value. The QP's order ends where
+ * the SEND lands in a receive. It does not wait for the server's program. */
 static bool put_and_watch(void)
 {
     uint64_t number = KEYS + (uint64_t)random(), key = number % KEYS;

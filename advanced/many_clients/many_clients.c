@@ -13,11 +13,15 @@
  *                         ^                                       v
  *                         +-------------- SRQ <------------- give_back()
  *
+ * The CQ is shared for a like reason: one poll finds the work of any client, and the thread has one
+ * descriptor to sleep on. In return, what breaks the CQ or drains the pool stops everyone.
+ *
  * A client has one request out at a time, and says goodbye with an empty message.
  * Start at server(), and follow a buffer through take_completion(). */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -128,6 +132,8 @@ static bool stop_client(struct client *c)
     return !c->link.qp || vl_stop(&c->link, &error) || core_failed(&error);
 }
 
+/* Only for a client whose QP is stopped, and whose completions have all been taken. That matters
+ * for a second reason: the next client may get the same qp_num, and would inherit them. */
 static bool close_client(struct client *c)
 {
     if (!c->said_goodbye)
@@ -194,7 +200,7 @@ static bool take_completion(const struct ibv_wc *wc)
 {
     uint32_t buffer = (uint32_t)wc->wr_id;
     struct client *c = client_of(wc->qp_num);
-    if (!c)
+    if (!c) /* a straggler from a closed QP */
         return give_back(buffer);
     bool failure = wc->status != IBV_WC_SUCCESS;
     if (failure && !c->close_at)
@@ -232,7 +238,8 @@ static bool take_completions(void)
     return count >= 0 || core_failed(&error);
 }
 
-/* What concerns no single request comes as an asynchronous event of the device. */
+/* What concerns no single request comes as an asynchronous event of the device, on a descriptor of
+ * its own. An event about one QP needs nothing from us: that QP's requests fail, or its peer's. */
 static bool take_device_events(void)
 {
     for (struct ibv_async_event event; vl_next_event(&run.device, &event);) {
@@ -271,12 +278,14 @@ static bool take_next_event(void)
     return !c || !c->link.peer_gone || stop_client(c);
 }
 
+/* The SRQ and the CQ go into the config, so vl_create() gives them to every QP. Such a QP has no
+ * receive queue of its own, and ibv_post_recv() on it is an error. */
 static bool server(void)
 {
     struct ibv_srq_init_attr attr = {.attr = {.max_wr = run.rx_depth, .max_sge = 1}};
     if (!(srq = run.config.srq = ibv_create_srq(run.device.pd, &attr)))
-        return fail("ibv_create_srq failed\n  %s takes -r up to %d.", run.device.name,
-                    run.device.limits.max_srq_wr);
+        return fail("ibv_create_srq failed: %s\n  %s takes -r up to %d.", strerror(errno),
+                    run.device.name, run.device.limits.max_srq_wr);
     /* A buffer is in one request at a time, so there are never more completions than buffers. */
     if (!(cq = run.config.cq = vl_cq_create(&run.device, run.rx_depth, &error)))
         return core_failed(&error);
@@ -293,6 +302,7 @@ static bool server(void)
         for (struct client *c = clients; ok && leaving && c < clients + PLACES; c++)
             if (c->close_at && c->close_at <= time && !c->echoing)
                 ok = close_client(c);
+        /* While we are full, a caller would wake us again and again. Leave it in the backlog. */
         if (ok && open != has_room())
             ok = watch(EPOLL_CTL_MOD, run.listener.fd, (open = !open) ? EPOLLIN : 0, &run.listener);
         ok = ok && (ended == run.options.clients || take_next_event());
@@ -340,6 +350,7 @@ static bool client(struct vl_link *link)
         if (!payload_check(bytes_of(2), run.size, number))
             return false;
     }
+    /* The goodbye lets the server tell our leaving from a crash. It cleans up alike after both. */
     return post_send(link->qp, 1, 0) && await(link, 1, &received);
 }
 

@@ -67,7 +67,8 @@ static struct greeting peer;
 static char *slots; /* on both sides, a ring of --depth slots for each step */
 static struct ibv_mr *mr;
 
-/* Messages count from 1, and that number is also the wr_id. */
+/* Messages count from 1, and that number is also the wr_id. A slot comes round again after `depth`
+ * messages, and the window is no larger, so by then the device has finished with it. */
 static size_t offset_of(enum step step, uint64_t message)
 {
     return ((size_t)step * run.depth + message % run.depth) * run.size;
@@ -75,6 +76,8 @@ static size_t offset_of(enum step step, uint64_t message)
 
 /* ---- The client ---- */
 
+/* A step that helps here may not help your program. A chain makes a message wait for
+ * others, so it suits a sender that has a backlog, and not one that wants low latency. */
 static struct method method_of(enum step step)
 {
     struct method m = {.window = 1, .signal_every = 1, .chain = 1, .poll_batch = 1};
@@ -211,6 +214,8 @@ static bool server(void)
     return true;
 }
 
+/* Inline room makes every entry of the send queue larger, so ask for no more than is used. No call
+ * tells the limit. vl_create() tries, falls back to none, and leaves the answer in the link. */
 static bool prepare(void)
 {
     run.config.max_send_wr = run.depth;

@@ -70,7 +70,7 @@ def installed(clone, tmp_path_factory):
 @pytest.mark.slow
 def test_only_the_tools_are_in_bin(installed):
     assert files_in(installed / "bin") == {"verbslab", "verbcheck"}
-    assert files_in(installed / "lib/verbslab/bin") == {*catalog.LESSONS, *NAMES}
+    assert files_in(installed / "lib/verbslab/bin") == {*catalog.LESSONS, *catalog.ADVANCED, *NAMES}
     for tool in ("verbslab", "verbcheck"):
         page = run("man", "--warnings", "-M", installed / "share/man", tool, cwd=installed)
         assert "SYNOPSIS" in page and not re.search(r"troff:|\.tmac:", page)

@@ -47,7 +47,12 @@ def test_a_dead_guest_fails_one_submission_and_is_replaced(grader, mark, monkeyp
     assert following.problem == "it exited with status 7"
 
 
-@pytest.mark.parametrize("name", NAMES)
+each_exercise = pytest.mark.parametrize("name", [
+    pytest.param(name, marks=[pytest.mark.long] * (catalog.find(name).lesson in catalog.ADVANCED))
+    for name in NAMES])
+
+
+@each_exercise
 def test_untouched_it_fails_by_its_own_bug(mark, name):
     broken, found = catalog.find(name), mark(name)
     assert (found.result, found.checks[0].result) == ("fail", "pass")
@@ -87,7 +92,7 @@ OTHER_REPAIRS = {
 }
 
 
-@pytest.mark.parametrize("name", NAMES)
+@each_exercise
 def test_repaired_it_passes(mark, name):
     assert mark(name, OTHER_REPAIRS.get(name, lambda _: lesson_of(name))).result == "pass"
 

@@ -35,7 +35,7 @@ def targets() -> set[str]:
 
 @cache
 def lesson_programs() -> list[str]:
-    return [*catalog.LESSONS, *(broken.name for broken in catalog.everything())]
+    return [*catalog.LESSONS, *catalog.ADVANCED, *(broken.name for broken in catalog.everything())]
 
 
 def unknown_to_make(words: list[str]) -> list[str]:

@@ -45,7 +45,7 @@ def test_no_table_cell_is_a_paragraph(page: doc_pages.Page) -> None:
 
 def test_options_page_has_exactly_the_lessons_flags() -> None:
     helps = "".join(subprocess.check_output([paths.PROGRAMS / lesson, "-h"], text=True)
-                    for lesson in catalog.LESSONS)
+                    for lesson in catalog.LESSONS + catalog.ADVANCED)
     flag = r"(?<![\w-])--?[a-z][a-z-]*"
     real = re.findall(flag, " ".join(re.findall(r"(?m)^  (-\S+(?: --\S+)?)", helps)))
     assert set(re.findall(flag, first_column("docs/options.md"))) == set(real)
@@ -53,7 +53,8 @@ def test_options_page_has_exactly_the_lessons_flags() -> None:
 
 def test_options_page_has_every_json_field() -> None:
     fields = set(re.findall(r'\\"(\w+)\\":', (ROOT / "common/report.c").read_text()))
-    for file in [ROOT / "common/report.c", *map(catalog.lesson_file, catalog.LESSONS)]:
+    for file in [ROOT / "common/report.c",
+                 *map(catalog.lesson_file, catalog.LESSONS + catalog.ADVANCED)]:
         fields |= set(re.findall(r'\{"(\w+)", "', file.read_text()))
     assert {"mib_per_sec", "max_in_flight"} <= fields
     assert fields - set(doc_pages.read("docs/options.md").spans()) == set()

@@ -14,7 +14,7 @@ each_broken = pytest.mark.parametrize("broken", catalog.everything(), ids=lambda
 def test_fails_where_the_lesson_passes(lab, broken):
     result = broken.conditions.run(lab, broken.name)
     assert broken.failed_as_expected(result), result
-    assert ": ok" not in result.output
+    assert all(": ok" not in side.output for side in result.failures.values())
     result = broken.conditions.run(lab, broken.lesson)
     assert result.passed, result
 

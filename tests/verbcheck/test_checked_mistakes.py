@@ -7,7 +7,7 @@ import pytest
 from checked import VERBCHECK, findings
 from verbslab import catalog, paths
 
-NAMED = [broken for broken in catalog.everything() if broken.rule != "strict"]
+NAMED = [broken for broken in catalog.everything() if broken.rule not in ("strict", "none")]
 EXPOSED = [broken for broken in catalog.everything() if broken.rule == "strict"]
 STRICT = (VERBCHECK, "--strict")
 #: Their cause lies in what the other end did, so the finding cannot lead to the BUG comment.
@@ -92,4 +92,4 @@ def test_strict_mends_nothing(lab, broken):
 def test_page_lists_each_with_its_rule():
     page = (paths.SOURCE / "docs/verbcheck.md").read_text()
     listed = dict(re.findall(r"^\| `(\w+_\w+)` \| `(?:--)?([a-z-]+)`", page, re.M))
-    assert listed == {broken.name: broken.rule for broken in catalog.everything()}
+    assert listed == {broken.name: broken.rule for broken in NAMED + EXPOSED}

@@ -76,7 +76,7 @@ refresh-patches: ## carry an edit to a lesson over to its twin and its mistakes
 	@$(CHECK)refresh
 
 pictures: all ## run the lessons and twins again, for the READMEs' timelines and packets
-	@$(CHECK)pictures
+	@$(CHECK)pictures $(ARGS)
 
 tables: ## rewrite the list in docs/mistakes.md from the headers
 	@$(CHECK)mistake_table

@@ -2,6 +2,7 @@
 import re
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from verbslab import catalog, paths, progress, system
@@ -33,7 +34,7 @@ def _record(lab: Lab, lesson: str, folder: Path) -> dict[str, record.Recording]:
     return runs
 
 
-def renew(root: Path) -> None:
+def renew(root: Path, lessons: Sequence[str] = ()) -> None:
     if not system.which("tshark"):
         raise LabError("tshark decodes the packets, and is missing. On Debian:\n"
                        f"  {needs.install_command(['tshark'])}")
@@ -41,7 +42,8 @@ def renew(root: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="verbslab-") as temporary:
         capture = Path(temporary, "all.pcap")
         with Lab(pcap=capture) as lab:
-            recorded = {lesson: _record(lab, lesson, Path(temporary)) for lesson in catalog.FOLDERS}
+            recorded = {lesson: _record(lab, lesson, Path(temporary))
+                        for lesson in lessons or catalog.FOLDERS}
         for lesson, runs in recorded.items():
             folder = root / catalog.FOLDERS[lesson].relative_to(paths.SOURCE)
             settings = catalog.settings(lesson)
@@ -63,7 +65,7 @@ def renew(root: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        renew(paths.SOURCE)
+        renew(paths.SOURCE, sys.argv[1:])
     except LabError as error:
         progress.say(str(error))
         sys.exit(error.status)
