@@ -53,12 +53,12 @@ static struct shared {
 
 static struct run run;
 static struct vl_error error;
-static struct vl_link conn = {.socket = -1}; /* the client's */
-static struct greeting peer;                 /* on the client: where the server has `shared` */
-static alignas(8) uint64_t word;             /* the client's end of every request */
-static struct ibv_mr *mr;                    /* covers `shared` or `word` */
-static uint64_t posted, refusals;            /* requests, and times that the lock was taken */
-static uint64_t counting_time;               /* of the first part, in nanoseconds */
+static struct vl_link conn;       /* the client's */
+static struct greeting peer;      /* on the client: where the server has `shared` */
+static alignas(8) uint64_t word;  /* the client's end of every request */
+static struct ibv_mr *mr;         /* covers `shared` or `word` */
+static uint64_t posted, refusals; /* requests, and times that the lock was taken */
+static uint64_t counting_time;    /* of the first part, in nanoseconds */
 
 /* ---- The client ---- */
 
@@ -212,6 +212,7 @@ static bool server(void)
 
 int main(int argc, char **argv)
 {
+    conn.socket = -1; /* so that vl_close() is safe, however early we fail */
     bool ok = run_open(&run, parse_options(&lesson, argc, argv)) &&
               (run.device.limits.atomic_cap != IBV_ATOMIC_NONE ||
                fail("%s has no atomics\n  Choose another device with -d.", run.device.name));

@@ -297,24 +297,24 @@ static bool serve(const struct event *request)
 static bool server(struct sockaddr *address)
 {
     struct rdma_event_channel *requests = rdma_create_event_channel();
+    if (!requests)
+        return cm("rdma_create_event_channel", -1);
     struct rdma_cm_id *listener = NULL;
-    bool ok = cm("rdma_create_event_channel", requests ? 0 : -1) &&
-              cm("rdma_create_id", rdma_create_id(requests, &listener, NULL, RDMA_PS_TCP)) &&
+    bool ok = cm("rdma_create_id", rdma_create_id(requests, &listener, NULL, RDMA_PS_TCP)) &&
               cm("rdma_bind_addr", rdma_bind_addr(listener, address)) &&
               cm("rdma_listen", rdma_listen(listener, 128)); /* requests that may wait */
     if (ok)
         note("waiting for a client on rdma_cm port %u", run.options.tcp_port);
     unsigned failed = 0;
     for (unsigned served = 0; ok && served < run.options.clients; served++) {
-        struct event request;
+        struct event request = {0};
         ok = await_event(requests, RDMA_CM_EVENT_CONNECT_REQUEST, idle_timeout_ms(&run), &request);
         failed += ok && !serve(&request);
         ok = release() && ok;
     }
     if (listener)
         rdma_destroy_id(listener);
-    if (requests)
-        rdma_destroy_event_channel(requests);
+    rdma_destroy_event_channel(requests);
     return ok && (failed == 0 || clients_failed(&run, failed));
 }
 

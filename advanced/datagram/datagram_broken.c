@@ -66,7 +66,7 @@ enum { SEND_BUFFER = 0 };
 
 static struct run run;
 static struct vl_error error;
-static struct vl_link conn = {.socket = -1}; /* only to learn the server's address, and to end */
+static struct vl_link conn; /* only to learn the server's address, and to end */
 static char *buffers;
 static struct ibv_mr *mr;
 static struct ibv_ah *ah; /* address handle: the way to the peer's port */
@@ -281,6 +281,7 @@ static bool prepare(void)
 
 int main(int argc, char **argv)
 {
+    conn.socket = -1; /* so that vl_close() is safe, however early we fail */
     bool ok = run_open(&run, parse_options(&lesson, argc, argv)) && meet_peer(&run, &conn) &&
               prepare() && (run.is_server ? server() : client());
     run.elapsed = now() - run.started;

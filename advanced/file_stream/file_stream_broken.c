@@ -51,15 +51,15 @@ static const struct lesson lesson = {
 /* The wr_id of every receive: they have no buffers to tell apart. Sends count from 1. */
 enum { RECEIVE = 0 };
 
-static struct run run;                       /* the options, the device, and the counts */
-static struct vl_link conn = {.socket = -1}; /* to the peer */
-static struct vl_error error;                /* why the last vl_ call failed */
-static struct greeting peer;                 /* on the client: where the server's ring is */
-static char *ring;                           /* the client has one too, to send from */
-static struct ibv_mr *mr;                    /* covers the ring */
-static uint64_t posted, completed;           /* requests of the send queue, so far */
-static uint32_t credits;                     /* the client's to spend, or the server's to give */
-static uint64_t sum;                         /* checksum of the stream so far */
+static struct run run;             /* the options, the device, and the counts */
+static struct vl_link conn;        /* to the peer */
+static struct vl_error error;      /* why the last vl_ call failed */
+static struct greeting peer;       /* on the client: where the server's ring is */
+static char *ring;                 /* the client has one too, to send from */
+static struct ibv_mr *mr;          /* covers the ring */
+static uint64_t posted, completed; /* requests of the send queue, so far */
+static uint32_t credits;           /* the client's to spend, or the server's to give */
+static uint64_t sum;               /* checksum of the stream so far */
 
 static char *slot_at(uint32_t slot)
 {
@@ -248,6 +248,7 @@ static bool prepare(void)
 
 int main(int argc, char **argv)
 {
+    conn.socket = -1; /* so that vl_close() is safe, however early we fail */
     struct options options = parse_options(&lesson, argc, argv);
     bool ok = (options.input ? input_open(options.input) : output_open(options.output)) &&
               run_open(&run, options) && meet_peer(&run, &conn) && prepare() &&

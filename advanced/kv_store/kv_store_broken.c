@@ -70,10 +70,10 @@ static struct end {
 
 static struct run run;
 static struct vl_error error;
-static struct vl_link conn = {.socket = -1}; /* the client's */
-static struct greeting peer;                 /* on the client: where the table is */
-static size_t entry_bytes, stride;           /* the second is rounded up, to keep entries aligned */
-static char *table, *messages;               /* the client's table is one entry, to READ into */
+static struct vl_link conn;        /* the client's */
+static struct greeting peer;       /* on the client: where the table is */
+static size_t entry_bytes, stride; /* the second is rounded up, to keep entries aligned */
+static char *table, *messages;     /* the client's table is one entry, to READ into */
 static struct ibv_mr *table_mr, *messages_mr;
 static uint64_t newest[KEYS]; /* the client's: the latest version that it knows of */
 static uint64_t gets, torn;
@@ -288,6 +288,7 @@ static bool prepare(void)
 
 int main(int argc, char **argv)
 {
+    conn.socket = -1; /* so that vl_close() is safe, however early we fail */
     bool ok = run_open(&run, parse_options(&lesson, argc, argv)) && prepare() &&
               (run.is_server ? server() : client());
 

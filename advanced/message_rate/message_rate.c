@@ -52,7 +52,7 @@ static struct result {
 
 static struct run run;
 static struct vl_error error;
-static struct vl_link conn = {.socket = -1};
+static struct vl_link conn;
 static struct greeting peer;
 static char *slots; /* on both sides, a ring of --depth slots for each step */
 static struct ibv_mr *mr;
@@ -227,6 +227,7 @@ static bool prepare(void)
 
 int main(int argc, char **argv)
 {
+    conn.socket = -1; /* so that vl_close() is safe, however early we fail */
     bool ok = run_open(&run, parse_options(&lesson, argc, argv)) && meet_peer(&run, &conn) &&
               prepare() && start_link(&run, &conn, run.is_server ? mr : NULL, &peer) &&
               (run.is_server ? server() : client()) &&

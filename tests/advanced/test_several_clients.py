@@ -4,7 +4,7 @@ import re
 import signal
 
 import pytest
-from crowds import crowd, rogue, shell
+from crowds import crowd, rogue
 from lessons.harness import meet, serve
 
 from verbslab import catalog
@@ -19,8 +19,9 @@ def await_qps(lab, count):
 def footprint(lab):
     """The server's open descriptors and its mapped memory, once it has no client."""
     await_qps(lab, 0)
-    return lab.server.run(["sh", "-c", "sleep 1; cd $(dirname $(grep -lx many_clients /proc/*/comm))"
-                           " && ls fd | wc -l && grep -E 'VmSize|VmPin' status"]).stdout
+    script = ("sleep 1; cd $(dirname $(grep -lx many_clients /proc/[0-9]*/comm))"
+              " && ls fd | wc -l && grep -E 'VmSize|VmPin' status")
+    return lab.server.run(["sh", "-c", script]).stdout
 
 
 def test_cm_echo_rejects_one_client_and_serves_the_next(lab):
@@ -58,13 +59,13 @@ def test_cm_echo_and_its_twin_on_iwarp(lab):
 def test_64_at_once_and_half_of_them_killed(lab, kernel):
     """The survivors are held, so that all 64 are connected together and they finish last."""
     server = serve(lab, ["many_clients", "--clients", "64", "--json"])
-    words = ["many_clients", "-e", "--timeout", "100", lab.server.address, "-n"]
+    words = ["-e", "--timeout", "100", lab.server.address, "-n"]
     held = rogue(lab, "many_clients", "    uint32_t received = 0;\n",
                  '    uint32_t received = 0;\n    while (access("/tmp/go", F_OK) != 0)\n'
                  "        sleep(1);\n")
     lab.client.check(["rm", "-f", "/tmp/go"])
-    survivors = [lab.client.start([held, *words[1:], "50"]) for _ in range(32)]
-    doomed = [lab.client.start([held, *words[1:], "100000000"]) for _ in range(32)]
+    survivors = [lab.client.start([held, *words, "50"]) for _ in range(32)]
+    doomed = [lab.client.start([held, *words, "100000000"]) for _ in range(32)]
     await_qps(lab, 64)
     lab.client.check(["sh", "-c", "touch /tmp/go; sleep 1.5"])
     for client in doomed:
@@ -78,9 +79,12 @@ def test_64_at_once_and_half_of_them_killed(lab, kernel):
 def test_after_500_clients_the_server_is_as_it_was(lab):
     """With 16 buffers, a leak of one in thirty clients would starve the last."""
     def come_and_go(count):
-        job = shell(lab.client, f"seq {count} | xargs -P 4 -I@ many_clients -e -n 2 "
-                                f"--ack-timeout 17 {lab.server.address} | grep -c ': ok'")
-        assert job.wait(600).stdout == f"{count}\n", job.wait()
+        """One process for them all, because starting a process is slow in the lab."""
+        again = rogue(lab, "many_clients", "client(&own)",
+                      f"({{ for (int i = 0; ok && i < {count}; i++) "
+                      "run.done = 0, ok = client(&own) && vl_close(&own, &error); ok; })")
+        result = lab.client.run([again, "-e", "-n", "2", lab.server.address], timeout=300)
+        assert result.status == 0, result
 
     server = serve(lab, ["many_clients", "-r", "16", "--clients", "502"])
     come_and_go(1)  # libibverbs and malloc set themselves up for the first
