@@ -55,9 +55,9 @@ static const struct flag {
     {ARM_DELAY, HARNESS, "arm-delay", "USEC", 0, MAX_DELAY,
      "pause in completions_arm(), if that is used"},
     {PSN, PATH, "psn", "N", 0, 0xffffff, "first packet sequence number (random)"},
-    {'c', 0, "chk", NULL, 0, 0, "no effect: the payload is always checked"},
+    {'c', HARNESS, "chk", NULL, 0, 0, "no effect: the payload is always checked"},
     {JSON, 0, "json", NULL, 0, 0, "print the result as one line of JSON"},
-    {'v', 0, "verbose", NULL, 0, 0, "show each step of the set-up"},
+    {'v', HARNESS, "verbose", NULL, 0, 0, "show each step of the set-up"},
     {'h', 0, "help", NULL, 0, 0, "show this text"},
 };
 enum { FLAG_COUNT = sizeof flags / sizeof *flags };

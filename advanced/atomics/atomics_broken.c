@@ -230,8 +230,7 @@ int main(int argc, char **argv)
         {"lock_refusals", "found the lock taken:", (double)refusals, NULL},
         {0},
     };
-    return ok && (run.is_server ? run_report(&run, "and the counter and the total are exact", NULL)
-                                : run_report(&run, NULL, figures))
-               ? 0
-               : 1;
+    if (run.is_server)
+        return ok && run_report(&run, "and the counter and the total are exact", NULL) ? 0 : 1;
+    return ok && run_report(&run, NULL, figures) ? 0 : 1;
 }

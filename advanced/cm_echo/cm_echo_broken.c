@@ -323,8 +323,8 @@ static bool look_up(const char *host, uint16_t port, struct sockaddr_storage *ad
 {
     char service[8];
     snprintf(service, sizeof service, "%u", port);
-    struct addrinfo hints = {AI_PASSIVE, host ? AF_UNSPEC : AF_INET, .ai_socktype = SOCK_STREAM},
-                    *found;
+    struct addrinfo hints = {AI_PASSIVE, host ? AF_UNSPEC : AF_INET, .ai_socktype = SOCK_STREAM};
+    struct addrinfo *found;
     int result = getaddrinfo(host, service, &hints, &found);
     if (result != 0)
         return fail("cannot look up %s: %s\n  Check the name.", host, gai_strerror(result));

@@ -301,8 +301,7 @@ int main(int argc, char **argv)
     struct figure figures[] = {{"gets", "GETs:", (double)gets, NULL},
                                {"torn_reads", "torn and read again:", (double)torn, NULL},
                                {0}};
-    return ok && (run.is_server ? run_report(&run, NULL, NULL)
-                                : run_report(&run, "every value verified", figures))
-               ? 0
-               : 1;
+    if (run.is_server)
+        return ok && run_report(&run, NULL, NULL) ? 0 : 1;
+    return ok && run_report(&run, "every value verified", figures) ? 0 : 1;
 }

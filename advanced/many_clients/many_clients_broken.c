@@ -46,7 +46,8 @@ static const struct lesson lesson = {
     .rx_depth = 256,
 };
 
-/* A wr_id is the number of a buffer, from 1, with this bit set for a send. */
+/* A wr_id is the number of a buffer, from 1, with this bit set for a send. It cannot name the
+ * client: a receive is posted before anyone knows whose it will be. */
 #define SEND (UINT64_C(1) << 63)
 enum { PLACES = 128 }; /* clients at once; more wait at the listener */
 
@@ -91,7 +92,9 @@ static bool post_send(struct ibv_qp *qp, uint32_t buffer, uint32_t length)
 
 /* ---- The pool ---- */
 
-/* A receive goes to the SRQ, not to a QP. We cannot know whose message will fill it. */
+/* A receive goes to the SRQ, not to a QP. The QPs take receives in turn but finish them each in its
+ * own time, so they complete in any order. A count would not tell which buffer is meant, as it did
+ * in write_notify. Every buffer has to fit any client's longest message. */
 static bool give_back(uint32_t buffer)
 {
     struct ibv_sge sge = sge_of(buffer, run.size);
@@ -249,7 +252,7 @@ static bool take_completions(void)
 }
 
 /* What concerns no single request comes as an asynchronous event of the device, on a descriptor of
- * its own. An event about one QP needs nothing from us: that QP's requests fail, or its peer's. */
+ * its own. An error of one QP needs nothing from us: its client will fail, and hang up. */
 static bool take_device_events(void)
 {
     for (struct ibv_async_event event; vl_next_event(&run.device, &event);) {
@@ -322,6 +325,7 @@ static bool server(void)
 
 /* ---- The client, which has an ordinary QP, and sends from buffer 1 and receives into 2 ---- */
 
+/* A round has two completions, in either order, and the client needs both before it goes on. */
 static bool await(struct vl_link *link, int completions, uint32_t *received)
 {
     for (struct ibv_wc wc; completions > 0; completions--) {
@@ -334,9 +338,11 @@ static bool await(struct vl_link *link, int completions, uint32_t *received)
     return true;
 }
 
+/* A client cannot tell that the server's receives are shared, except by this: with pingpong, a
+ * reply was a promise of a posted receive. Here another client may have taken it. */
 static bool client(struct vl_link *link)
 {
-    /* Here "receiver not ready" is no bug: the pool may be empty for a moment. So try again. */
+    /* So "receiver not ready" is no bug here, and the device is to try again. --timeout ends that. */
     run.config.rnr_retry = 7;
     run.config.max_recv_wr = 1;
     if (!meet_peer(&run, link) ||
@@ -388,8 +394,7 @@ int main(int argc, char **argv)
     struct figure figures[] = {
         {"clients", "clients:", ended, NULL}, {"buffers", "buffers in use:", in_use, NULL}, {0}};
     ok = run_close(&run) && ok;
-    return ok && (run.is_server ? run_report(&run, NULL, figures)
-                                : run_report(&run, "every byte verified", NULL))
-               ? 0
-               : 1;
+    if (run.is_server)
+        return ok && run_report(&run, NULL, figures) ? 0 : 1;
+    return ok && run_report(&run, "every byte verified", NULL) ? 0 : 1;
 }

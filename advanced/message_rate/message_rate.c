@@ -243,8 +243,7 @@ int main(int argc, char **argv)
     run.bytes = STEPS * run.iters * run.size;
     struct figure figures[] = {{"last_rate", "last step:", results[STEPS - 1].rate, "WRITEs/s"},
                                {0}};
-    return ok && (run.is_server ? run_report(&run, "the last ring of each verified", NULL)
-                                : run_report(&run, NULL, figures))
-               ? 0
-               : 1;
+    if (run.is_server)
+        return ok && run_report(&run, "the last ring of each verified", NULL) ? 0 : 1;
+    return ok && run_report(&run, NULL, figures) ? 0 : 1;
 }

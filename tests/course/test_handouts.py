@@ -14,7 +14,7 @@ def code_of(source):
     """As the compiler's own comment remover sees it."""
     done = subprocess.run(["gcc", "-fpreprocessed", "-dD", "-E", "-P", "-x", "c", "-"], text=True,
                           input=source, capture_output=True, check=True)
-    return done.stdout.replace("../common/", "common/").split()
+    return re.sub(r"(\.\./)+common/", "common/", done.stdout).split()
 
 
 def test_the_list_is_in_teaching_order():

@@ -46,7 +46,7 @@ ADVANCED = _built_on("core")
 
 def uses_rdma_cm(lesson: str) -> bool:
     """Such a lesson links with librdmacm, takes no device option, and also runs on iWARP."""
-    return settings(lesson).get("rdma_cm") == "yes"
+    return lesson in FOLDERS and settings(lesson).get("rdma_cm") == "yes"
 
 
 def libraries(lesson: str) -> list[str]:
