@@ -11,8 +11,16 @@ from .contenders import PERFTEST_RATE, STOCK_TIME, Case, Contender, Path, field,
 MILLIONS = match(r"^\s*\d+\s+\d+\s+[\d.]+\s+[\d.]+\s+([\d.]+)")
 #: ib_atomic_lat's columns are bytes, iterations, least, most, typical and average.
 MEAN_LATENCY = match(r"^\s*\d+\s+\d+(?:\s+[\d.]+){3}\s+([\d.]+)")
-#: The fastest of the settings that docs/performance.md lists.
-BEST_WRITE_BW = "-t 64 -l 16 -Q 16 -I 32"
+#: Chain length, signal interval and inline size, for ib_write_bw.
+TUNINGS = ["-l 16 -Q 16 -I 32", "-l 32 -Q 32 -I 32", "-l 32 -Q 32 -I 0"]
+
+
+class Tuned(Contender):
+    """Runs once with each of TUNINGS, and counts the highest rate."""
+
+    def measure(self, hosts: Hosts) -> float:
+        return max(Contender(f"{self.words} {tuning}", self.figure).measure(hosts)
+                   for tuning in TUNINGS)
 
 
 @dataclass(frozen=True)
@@ -35,15 +43,15 @@ def cases(path: Path, scale: int) -> list[Case]:
 
     def crowd(clients: int) -> Crowd:
         # Equal totals. The time includes the arrival of all but the first client.
-        return Crowd(f"many_clients {ours} -n {25600 * scale // clients} --timeout 60",
+        return Crowd(f"many_clients {ours} -n {12800 * scale // clients} --timeout 60",
                      lambda stdout: 1e6 / field("usec_per_iter")(stdout), clients=clients)
 
     writes, chunks, trips = (f"-n {count * scale}" for count in (3200, 500, 3000))
     return [
         Case("message_rate 32 B, last step", "1/s",
              Contender(f"message_rate {ours} -s 32 {writes}", field("last_rate")),
-             Contender(f"ib_write_bw {perftest} -N -s 32 {writes} {BEST_WRITE_BW}",
-                       lambda stdout: 1e6 * MILLIONS(stdout)), 1.0),
+             Tuned(f"ib_write_bw {perftest} -N -s 32 -t 64 {writes}",
+                   lambda stdout: 1e6 * MILLIONS(stdout)), 1.0),
         Case("file_stream 64 KiB", "MiB/s",
              Contender(f"file_stream {ours} -s 64k --depth 16 {chunks}", field("mib_per_sec")),
              Contender(f"ib_write_bw {perftest} -N -s 65536 -t 16 {chunks}", PERFTEST_RATE), 0.8),
