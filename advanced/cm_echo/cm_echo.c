@@ -94,8 +94,10 @@ static bool await_event(struct rdma_event_channel *from, enum rdma_cm_event_type
                         int timeout_ms, struct event *copy)
 {
     /* rdma_get_cm_event() has no timeout, but a channel is a descriptor. */
-    if (poll(&(struct pollfd){from->fd, POLLIN, 0}, 1, timeout_ms) == 0)
-        return gave_up(run.options.timeout, rdma_event_str(wanted));
+    if (poll(&(struct pollfd){from->fd, POLLIN, 0}, 1, timeout_ms) == 0) {
+        gave_up(run.options.timeout, rdma_event_str(wanted));
+        return false;
+    }
     struct rdma_cm_event *event;
     if (!cm("rdma_get_cm_event", rdma_get_cm_event(from, &event)))
         return false;
@@ -296,7 +298,7 @@ static bool server(struct sockaddr *address)
         note("waiting for a client on rdma_cm port %u", run.options.tcp_port);
     unsigned failed = 0;
     for (unsigned served = 0; ok && served < run.options.clients; served++) {
-        struct event request = {0};
+        struct event request;
         ok = await_event(requests, RDMA_CM_EVENT_CONNECT_REQUEST, idle_timeout_ms(&run), &request);
         failed += ok && !serve(&request);
         ok = release() && ok;

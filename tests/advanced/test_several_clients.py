@@ -4,7 +4,7 @@ import re
 import signal
 
 import pytest
-from crowds import crowd, rogue
+from crowds import crowd, rogue, shell
 from lessons.harness import meet, serve
 
 from verbslab import catalog
@@ -57,21 +57,21 @@ def test_cm_echo_and_its_twin_on_iwarp(lab):
 @pytest.mark.parametrize("kernel", [pytest.param(series, marks=pytest.mark.lab(kernel=series))
                                     for series in ("6.1", "6.12")])
 def test_64_at_once_and_half_of_them_killed(lab, kernel):
-    """The survivors are held, so that all 64 are connected together and they finish last."""
+    """The clients are held until all 64 are connected."""
     server = serve(lab, ["many_clients", "--clients", "64", "--json"])
-    words = ["-e", "--timeout", "100", lab.server.address, "-n"]
     held = rogue(lab, "many_clients", "    uint32_t received = 0;\n",
                  '    uint32_t received = 0;\n    while (access("/tmp/go", F_OK) != 0)\n'
                  "        sleep(1);\n")
     lab.client.check(["rm", "-f", "/tmp/go"])
-    survivors = [lab.client.start([held, *words, "50"]) for _ in range(32)]
-    doomed = [lab.client.start([held, *words, "100000000"]) for _ in range(32)]
+    survivors, doomed = (
+        shell(lab.client, f"for i in {{1..32}}; do {held} -e -n {count} --timeout 100 "
+                          f"{lab.server.address} & done; wait") for count in (150, 10 ** 9))
     await_qps(lab, 64)
-    lab.client.check(["sh", "-c", "touch /tmp/go; sleep 1.5"])
-    for client in doomed:
-        client.signal(signal.SIGKILL)
-    for result in (client.wait(120) for client in survivors):
-        assert result.status == 0 and "every byte verified" in result.stdout, result
+    lab.client.check(["sh", "-c", "touch /tmp/go; sleep 2"])
+    doomed.signal(signal.SIGKILL)
+    result = survivors.wait(120)
+    assert result.stdout.count("ok, 150 round trips, every byte verified") == 32, result
+    assert doomed.wait().stderr == ""
     assert server.wait().status == 1 and "32 of 64 clients did not" in server.wait().stderr
 
 

@@ -30,9 +30,11 @@ class Crowd(Contender):
     clients: int = 1
 
     def measure(self, hosts: Hosts) -> float:
-        words = [*shlex.split(self.words), "--clients", str(self.clients)]
-        result = run_commands(hosts, Commands(words, [*words, "{server}"], self.clients),
-                              one_host=True, timeout=300)
+        server = [*shlex.split(self.words), "--clients", str(self.clients)]
+        # One job for them all, since a guest runs only so many. The server knows if one fails.
+        clients = f"for i in $(seq {self.clients}); do {self.words} {{server}} & done; wait"
+        result = run_commands(hosts, Commands(server, ["sh", "-c", clients]), one_host=True,
+                              timeout=300)
         if not result.passed:
             raise LabError(f"`{self.words}` failed:\n{result}")
         return self.figure(result.server.stdout)
