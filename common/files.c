@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "errors.h"
+#include "run.h"
 
 static int file = -1; /* a process has an input or an output, never both */
 static const char *given_name;
@@ -39,7 +39,7 @@ ssize_t input_read(void *buffer, size_t size, int socket)
         struct pollfd watch[] = {{file, POLLIN, 0}, {socket, POLLIN, 0}};
         ssize_t got = poll(watch, 2, -1);
         if (watch[1].revents) {
-            fail("the peer has gone\n  Its own output says why, unless it was killed.");
+            core_failed(&(struct vl_error){.code = ECONNRESET});
             return -1;
         }
         if (got > 0 && (got = read(file, buffer, size)) >= 0)

@@ -11,9 +11,9 @@
 
 bool core_failed(const struct vl_error *error)
 {
-    return fail("%s%s", error->text,
-                error->code == ECONNRESET ? "\n  Its own output says why, unless it was killed."
-                                          : "");
+    if (error->code == ECONNRESET)
+        return fail("the peer stopped early\n  Its own output says why, unless it was killed.");
+    return fail("%s", error->text);
 }
 
 bool call_failed(const char *call)

@@ -71,8 +71,11 @@ static bool post_receive(void)
  * The socket tells of a peer that has died, and a request that is never acknowledged fails. */
 static bool next_completion(struct ibv_wc *wc)
 {
-    if (await_completions(&run, &conn, wc, 1, VL_FOREVER, "the rest of the stream") < 0)
-        return false;
+    /* A send that fails flushes the receives, and those may come first. Look for the cause. */
+    do {
+        if (await_completions(&run, &conn, wc, 1, VL_FOREVER, "the rest of the stream") < 0)
+            return false;
+    } while (wc->status == IBV_WC_WR_FLUSH_ERR && wc->wr_id == RECEIVE && completed < posted);
     if (wc->status != IBV_WC_SUCCESS)
         return completion_failed(wc, wc->wr_id == RECEIVE ? "a receive"
                                      : run.is_server      ? "a SEND of credits"

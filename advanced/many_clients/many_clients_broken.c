@@ -331,6 +331,8 @@ static bool await(struct vl_link *link, int completions, uint32_t *received)
     for (struct ibv_wc wc; completions > 0; completions--) {
         if (await_completions(&run, link, &wc, 1, run.timeout_ms, "the server") < 0)
             return false;
+        if (wc.status == IBV_WC_WR_FLUSH_ERR && completions > 1)
+            continue; /* the other one has the cause */
         if (wc.status != IBV_WC_SUCCESS)
             return completion_failed(&wc, wc.wr_id & SEND ? "a send" : "a receive");
         *received = wc.wr_id & SEND ? *received : wc.byte_len;

@@ -86,7 +86,7 @@ def test_an_end_in_mid_stream_leaves_no_partial_file(lab, folder, victim, how):
     lab.server.check(["sh", "-c", f"until grep -q some {folder}/out.*; do sleep 0.1; done"])
     sides[victim].signal(how)
     other = sides[1 - victim].wait(20)
-    assert other.status == 1 and "the peer has gone" in other.stderr, other
+    assert other.status == 1 and "the peer stopped early" in other.stderr, other
     sides[victim].wait()
     assert_untouched(lab, folder)
 
