@@ -1,6 +1,7 @@
 /* serve_clients(): one thread that sleeps in poll(2), and never waits for any one client. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <sys/param.h>
 
 #include "run.h"
 
@@ -51,23 +52,24 @@ bool serve_clients(struct run *run, bool (*admit)(struct vl_link *link, unsigned
     struct server s = {.take = take};
     struct vl_error error;
     bool ok = true;
+    unsigned places = MIN(run->options.clients, MAX_AT_ONCE); /* poll(2) counts against ulimit -n */
     while (ok && s.ended < run->options.clients) {
         /* Two descriptors for each client, and the listener's while there is room for one more. */
-        struct pollfd watch[MAX_AT_ONCE + 1][2], *door = watch[MAX_AT_ONCE];
-        unsigned vacant = MAX_AT_ONCE;
-        for (unsigned place = 0; place < MAX_AT_ONCE; place++) {
+        struct pollfd watch[MAX_AT_ONCE + 1][2], *door = watch[places];
+        unsigned vacant = places;
+        for (unsigned place = 0; place < places; place++) {
             const struct vl_link *link = &s.links[place];
             watch[place][0] = (struct pollfd){link->qp ? link->socket : -1, POLLIN, 0};
             watch[place][1] = (struct pollfd){link->qp ? vl_fd(link->cq) : -1, POLLIN, 0};
             vacant = link->qp || vacant < place ? vacant : place;
         }
-        bool room = vacant < MAX_AT_ONCE && s.accepted < run->options.clients;
+        bool room = vacant < places && s.accepted < run->options.clients;
         *door = (struct pollfd){room ? run->listener.fd : -1, POLLIN, 0};
-        int ready = poll((struct pollfd *)watch, 2 * MAX_AT_ONCE + 1,
+        int ready = poll((struct pollfd *)watch, 2 * places + 1,
                          s.accepted == s.ended ? idle_timeout_ms(run) : VL_FOREVER);
         if (ready <= 0)
             ok = ready == 0 ? no_client_came() : errno == EINTR || call_failed("poll");
-        for (unsigned place = 0; place < MAX_AT_ONCE; place++)
+        for (unsigned place = 0; place < places; place++)
             if (watch[place][0].revents || watch[place][1].revents)
                 attend(&s, place, watch[place][0].revents);
         if (door->revents && vl_accept(&run->listener, &s.links[vacant], 0, &error)) {
@@ -80,7 +82,7 @@ bool serve_clients(struct run *run, bool (*admit)(struct vl_link *link, unsigned
             ok = error.code == ETIMEDOUT || error.code == EINTR || core_failed(&error);
         }
     }
-    for (unsigned place = 0; place < MAX_AT_ONCE; place++)
+    for (unsigned place = 0; place < places; place++)
         if (s.links[place].qp)
             end_client(&s, &s.links[place], false);
     return ok && (s.failed == 0 || clients_failed(run, s.failed));

@@ -1,7 +1,7 @@
 """Runs one trial: the student's program against the reference, watched from outside."""
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..errors import LabError
@@ -30,6 +30,7 @@ class Outcome:
     student: Side
     reference: Side
     stopped_for: tuple[str, str] | None  #: the limit that the student's program broke, and advice
+    further: Sequence[Result] = ()  #: the other clients
 
 
 class _LimitBroken(Exception):
@@ -55,13 +56,12 @@ class Bout:
             self._play()
         except _LimitBroken as limit:
             stopped_for = limit.args[0], limit.args[1]
-        for job in self._further:
-            stop(job)
+        further = [self._end(job, stop) for job in self._further]
         student = self._end(self._student, stop)
         reference = self._end(self._reference, lambda job: job.wait(0))
         return Outcome(Side(student, traces.summarise(self._sandbox.student_trace)),
                        Side(reference, traces.summarise(self._sandbox.reference_trace)),
-                       stopped_for)
+                       stopped_for, further)
 
     @staticmethod
     def _end(job: Job | None, how: Callable[[Job], Result]) -> Result:

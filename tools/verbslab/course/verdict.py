@@ -103,6 +103,7 @@ def of_trial(outcome: Outcome, trial: Trial, lesson: str) -> Fault | None:
     if not found:
         return None
     said = {"yours": _complaints(outcome.student.result),
-            "reference": PLACES.sub("", _complaints(outcome.reference.result))}
+            "reference": PLACES.sub("", _complaints(outcome.reference.result)),
+            "others": "".join(map(_complaints, outcome.further))}
     return Fault(*found, [f"{label:9} | {line}" for label, text in said.items()
                           for line in untrusted.excerpt(text, 14)])
