@@ -48,7 +48,7 @@ def cases(path: Path, scale: int) -> list[Case]:
         return Crowd(f"many_clients {ours} -n {12800 * scale // clients} --timeout 60",
                      lambda stdout: 1e6 / field("usec_per_iter")(stdout), clients=clients)
 
-    writes, chunks, trips = (f"-n {count * scale}" for count in (3200, 500, 3000))
+    writes, chunks, adds, trips = (f"-n {count * scale}" for count in (9600, 500, 20000, 3000))
     return [
         Case("message_rate 32 B, last step", "1/s",
              Contender(f"message_rate {ours} -s 32 {writes}", field("last_rate")),
@@ -58,8 +58,8 @@ def cases(path: Path, scale: int) -> list[Case]:
              Contender(f"file_stream {ours} -s 64k --depth 16 {chunks}", field("mib_per_sec")),
              Contender(f"ib_write_bw {perftest} -N -s 65536 -t 16 {chunks}", PERFTEST_RATE), 0.8),
         Case("atomics, one client", "us",
-             Contender(f"atomics {ours} {trips}", field("fetch_add_usec")),
-             Contender(f"ib_atomic_lat {perftest} {trips}", MEAN_LATENCY), 1.15),
+             Contender(f"atomics {ours} {adds}", field("fetch_add_usec")),
+             Contender(f"ib_atomic_lat {perftest} {adds}", MEAN_LATENCY), 1.15),
         Case("datagram 1 KiB", "us",
              Contender(f"datagram {ours} -s 1024 {trips}", field("usec_per_iter"), (0, 1)),
              Contender(f"ibv_ud_pingpong {path.flags().replace(f' -m {path.mtu}', '')} -s 1024 "
