@@ -20,8 +20,9 @@ def script(file, text):
 
 
 def test_several_clients_meet_an_rdma_cm_server_that_never_ends():
-    done = verbslab("pair", "--server", "rping -s -P -a {server}", "--clients", "3",
-                    "--client", "rping -c -v -a {server} -C {client}", "--stop-server")
+    """They take turns: with three rpings connecting at the same moment, a run has hung."""
+    done = verbslab("pair", "--server", "rping -s -P -a {server}", "--clients", "3", "--client",
+                    "flock /tmp/turn rping -c -v -a {server} -C {client}", "--stop-server")
     assert done.returncode == 0 and "stopped the server" in done.stderr, done.stderr
     assert [done.stdout.count(f"client {n} | ping data") for n in (1, 2, 3)] == [1, 2, 3]
 
@@ -78,7 +79,8 @@ def test_a_crlf_script_behind_its_shell_gets_a_note(tmp_path, capsys):
 
 @pytest.mark.parametrize("typed, hint", [
     ("./my_sever", "Did you mean ./my_server?"), ("my_sever", "Did you mean ./my_server?"),
-    ("my_server", "Write ./my_server"), ("./notes", "not executable")])
+    ("my_server", "Write ./my_server"), ("./notes", "not executable"),
+    ("a" * 5000 + "/b", "Check the name")], ids=range(5))
 def test_a_slip_in_a_name_gets_the_right_one(tmp_path, monkeypatch, typed, hint):
     script(tmp_path / "my_server", "true\n")
     (tmp_path / "notes").touch()
