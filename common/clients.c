@@ -70,7 +70,7 @@ bool serve_clients(struct run *run, bool (*admit)(struct vl_link *link, unsigned
         if (ready <= 0)
             ok = ready == 0 ? no_client_came() : errno == EINTR || call_failed("poll");
         for (unsigned place = 0; place < places; place++)
-            if (watch[place][0].revents || watch[place][1].revents)
+            if (s.links[place].qp && (watch[place][0].revents || watch[place][1].revents))
                 attend(&s, place, watch[place][0].revents);
         if (door->revents && vl_accept(&run->listener, &s.links[vacant], 0, &error)) {
             s.accepted++;

@@ -83,10 +83,10 @@ static bool unexpected(const struct rdma_cm_event *event, const struct terms *te
                 rdma_event_str(event->event), event->status);
 }
 
-/* What we keep of an event. */
+/* What we keep of an event: its id, and its private data, or zeros if there was too little. */
 struct event {
     struct rdma_cm_id *id;
-    struct terms terms[1]; /* its private data; all zeros if there was too little */
+    struct terms terms[1];
 };
 
 /* Takes the next event, which has to be the `wanted` one. Failures are events too. */

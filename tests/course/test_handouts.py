@@ -28,7 +28,7 @@ def test_a_handout_has_the_broken_code_and_not_the_answer(name):
     files = handout.files(broken)
     source = files[f"{broken.lesson}.c"]
     assert code_of(source) == code_of(broken.source())
-    assert source.split("\nstatic bool ", 1)[1].count("/*") == 0
+    assert source.split("\n{\n", 1)[1].count("/*") == 0
     assert [file for file, text in files.items() if "docs/" in text] == []
 
     everything = " ".join(" ".join(files.values()).split())
