@@ -65,7 +65,7 @@ def field(name: str) -> Callable[[str], float]:
 def match(pattern: str) -> Callable[[str], float]:
     def find(stdout: str) -> float:
         found = re.search(pattern, stdout, re.M)
-        if not found:
+        if not found or float(found[1]) == 0:
             raise LabError(f"no figure in this output:\n{stdout}")
         return float(found[1])
     return find
