@@ -95,7 +95,7 @@ def test_parameters_follow_from_the_seed_alone():
 def test_a_damaged_trace_is_read_as_far_as_it_makes_sense(tmp_path):
     def send(wr_id, depth):
         return json.dumps({"event": "post", "queue": "sq", "result": 0, "wr_id": wr_id, "bytes": 8,
-                           "sq_depth": depth})
+                           "qpn": 17, "sq_depth": depth})
 
     file = tmp_path / "trace"
     lines = [send(1, 1), "[]", "7", '{"event": "post"}', send(1, 1), send(2, 2), '{"event": "e']

@@ -43,7 +43,7 @@ static void explain_drop(const struct datagram *sent, const struct fact *target)
     else if (is_too_long(sent, target))
         report_error(&DATAGRAM_LOST, NULL, ROOM_FOR_HEADER,
                      SENT_FORMAT " has %" PRIu64 " bytes, and needs 40 bytes more for the routing "
-                                                 "header, but that QP's longest receive has %u",
+                                 "header, but that QP's longest receive has %u",
                      SENT_ARGS(sent), sent->request->bytes, target->datagram.longest_receive);
     else
         note_failure(NULL,
