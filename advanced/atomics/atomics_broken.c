@@ -150,6 +150,9 @@ static bool add_to_total(uint64_t amount, uint64_t token)
     return copy(IBV_WR_RDMA_WRITE, offsetof(struct shared, total)) && release_lock(token);
 }
 
+/* An addition by atomic is one round trip, however many clients there are. One under the lock is
+ * four at best, and all the others wait meanwhile. So use a lock only for what does not fit in one
+ * word. The client needs no receive at all, and LOCAL_WRITE only for the old values. */
 static bool client(void)
 {
     if (!(mr = ibv_reg_mr(run.device.pd, &word, sizeof word, IBV_ACCESS_LOCAL_WRITE)))
@@ -184,6 +187,8 @@ static bool admit(struct vl_link *link, unsigned place)
     return true;
 }
 
+/* serve_clients() accepts each client, and waits for it to finish. The server never polls for the
+ * atomics, because they give it no completion. Its QPs only have to exist. */
 static bool server(void)
 {
     /* Atomics have an access flag of their own, which both the QP and the region need. */

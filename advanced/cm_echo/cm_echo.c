@@ -114,6 +114,7 @@ static bool await_event(struct rdma_event_channel *from, enum rdma_cm_event_type
     return ok;
 }
 
+/* For an event of the one connection, of which we need only that it has come. */
 static bool await(enum rdma_cm_event_type wanted)
 {
     return await_event(channel, wanted, run.timeout_ms, &(struct event){0});
@@ -121,6 +122,7 @@ static bool await(enum rdma_cm_event_type wanted)
 
 /* ---- The messages, much as in pingpong ---- */
 
+/* The QP hangs on the id. Nothing else shows that rdma_cm has made it. */
 static bool post_receive(void)
 {
     struct ibv_sge sge = {(uintptr_t)in, run.size, mr->lkey};
@@ -212,6 +214,7 @@ static bool release(void)
     return ok;
 }
 
+/* From the client these are a request. From the server, in a rejection, they are its limit. */
 static struct terms our_terms(void)
 {
     return (struct terms){"cm_echo", htobe64(run.size), htobe64(run.iters)};
@@ -324,6 +327,8 @@ static bool look_up(const char *host, uint16_t port, struct sockaddr_storage *ad
     return true;
 }
 
+/* There is no ibv_open_device() here, and no choice of a port or a GID. The IP address settles all
+ * three, which is why it has to be that of an RDMA port. */
 int main(int argc, char **argv)
 {
     struct options o = parse_options(&lesson, argc, argv);

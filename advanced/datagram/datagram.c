@@ -63,6 +63,8 @@ static struct ibv_ah *ah; /* address handle: the way to the peer's port */
 static bool sending;      /* the device has SEND_BUFFER */
 static uint64_t repeats;  /* requests sent again, or received again */
 
+/*      a receive buffer   | GRH: 40 bytes | number: 8 | pattern ... |
+ *      the send buffer    | number: 8 | pattern ... |                      */
 static char *buffer_at(uint64_t number)
 {
     return buffers + number * BUFFER_BYTES;
@@ -166,6 +168,8 @@ static bool round_trip(uint64_t number)
     return true;
 }
 
+/* One request at a time is also the flow control: the server never needs more receives than a few
+ * repeats can fill. A client that sent many at once would need credits, as on RC. */
 static bool client(void)
 {
     /* The same fields as hello's ah_attr. One handle serves for every QP behind that port. */
@@ -256,6 +260,8 @@ static bool make_qp(void)
     return errno == 0 || call_failed("ibv_modify_qp");
 }
 
+/* A UD QP takes datagrams from anyone as soon as it is in RTR. What makes the start safe is that
+ * the peer learns its number only from start_link(), after the receives are posted. */
 static bool prepare(void)
 {
     size_t bytes = (1 + (size_t)run.rx_depth) * BUFFER_BYTES;

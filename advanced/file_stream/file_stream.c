@@ -219,6 +219,9 @@ static bool server(void)
     return output_commit();
 }
 
+/* run.config is the core's struct vl_config, and takes the place of the earlier lessons' plan.
+ * vl_create() makes the CQ to fit both queues, and leaves the QP in INIT. Only the server's ring
+ * is open to the peer. The client's is just a source, which needs no access flag. */
 static bool prepare(void)
 {
     /* Each grant is at least half of all the credits, so two receives do for the client. */
@@ -241,6 +244,15 @@ static bool prepare(void)
     return true;
 }
 
+/* The vl_ calls are the core's, and return their errors in `error`. The others are thin wrappers
+ * from common/run.h, which add the flags and the messages:
+ *
+ *      run_open     vl_device_open, and on the server vl_listen
+ *      meet_peer    vl_accept or vl_connect
+ *      start_link   vl_start: RTR, RTS, and a greeting that offers the peer one region
+ *
+ * The files are opened first, so that a wrong name shows before anyone waits for a peer. The output
+ * has a temporary name until output_commit(), so a failure leaves no half of a file behind. */
 int main(int argc, char **argv)
 {
     conn.socket = -1; /* so that vl_close() is safe, however early we fail */

@@ -87,6 +87,8 @@ static uint64_t sum_of(const struct entry *entry)
 
 /* ---- Both sides ---- */
 
+/* PUTs and their answers are pingpong's pattern: one message each way, and a receive posted before
+ * whatever invites it. Both come from a region of their own, which the peer cannot reach. */
 static bool post_receive(struct vl_link *link, struct end *end, void *buffer, size_t length)
 {
     struct ibv_sge sge = {(uintptr_t)buffer, (uint32_t)length, messages_mr->lkey};
@@ -249,6 +251,8 @@ static bool put_and_watch(void)
     return await(SEND_ID) && get_and_check(key);
 }
 
+/* Clients never talk to each other, and take no lock. Each checks every value that it GETs, those
+ * that other clients have PUT included. */
 static bool client(void)
 {
     if (!meet_peer(&run, &conn) ||

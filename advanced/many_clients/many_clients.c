@@ -156,6 +156,8 @@ static bool watch(int operation, int fd, uint32_t events, void *owner)
     return epoll_ctl(epoll, operation, fd, &event) == 0 || call_failed("epoll_ctl");
 }
 
+/* Each client has a QP and a socket, so there has to be a limit. Refuse to accept, rather than
+ * accept and then fail: a caller in the listener's backlog costs us nothing. */
 static bool has_room(void)
 {
     return accepted < run.options.clients && accepted - ended < PLACES;
@@ -362,6 +364,8 @@ static bool client(struct vl_link *link)
     return post_send(link->qp, 1, 0) && await(link, 1, &received);
 }
 
+/* One region covers the whole pool, and is registered before any client comes. Its lkey is good on
+ * every QP, because they all share the protection domain, as the SRQ does. */
 int main(int argc, char **argv)
 {
     bool ok = run_open(&run, parse_options(&lesson, argc, argv));

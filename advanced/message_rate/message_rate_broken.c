@@ -169,6 +169,8 @@ static bool run_step(enum step step, struct result *result)
     return true;
 }
 
+/* All steps use one QP, and each ends with its queue empty, so none inherits work from the last.
+ * A step's time runs to its last completion: posting alone proves nothing about the rate. */
 static bool client(void)
 {
     for (enum step step = 0; step < STEPS; step++)
@@ -181,6 +183,8 @@ static bool client(void)
            poll_once(1, &(uint64_t){0}, &(struct result){0});
 }
 
+/* Read the counts first. Signalling divides the completions, chaining the posts, and batching the
+ * polls. The window and inline data change no count: they shorten the waits. */
 static void print_table(void)
 {
     printf("%-22s%12s%10s%10s%13s\n", "step", "WRITEs/s", "posts", "polls", "completions");
