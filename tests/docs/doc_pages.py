@@ -87,4 +87,5 @@ def read(path: Path | str) -> Page:
 
 
 def pages() -> list[Page]:
-    return [read(file) for file in project_files() if file.suffix == ".md"]
+    return [read(file) for file in project_files() if file.suffix == ".md"
+            and not file.is_relative_to("tests/released")]
