@@ -6,7 +6,7 @@
  *           again, so after one lost packet both sides wait for each other.
  * Fix:      Send the request again when no answer comes, and let its number sort out the
  *           duplicates.
- * Run:      verbslab pair --loss 2 datagram_broken -n 500 --timeout 3
+ * Run:      verbslab pair --loss 2 datagram_broken -n 500
  */
 /* datagram: an echo over unreliable datagrams (UD), which gets through although packets are lost.
  *

@@ -5,7 +5,7 @@
  * Cause:    A goodbye has no data and gets no echo, so its buffer is never given back. Each
  *           client that leaves takes one from the pool, until none is left for anyone.
  * Fix:      Give the buffer back on every path, whatever the message was.
- * Run:      verbslab pair --clients 6 many_clients_broken --clients 6 -r 4 -n 20 --timeout 3
+ * Run:      verbslab pair --clients 6 many_clients_broken --clients 6 -r 4 -n 20
  *           --ack-timeout 16
  */
 /* many_clients: one thread echoes for many clients, with one CQ and one shared receive queue.

@@ -6,7 +6,7 @@
  *           unsignaled requests, and the one that would free them can never be posted.
  * Fix:      Take the interval from the size of the queue, so that a full window always holds a
  *           signaled request.
- * Run:      verbslab pair message_rate_broken -n 300 --timeout 3
+ * Run:      verbslab pair message_rate_broken -n 300
  */
 /* message_rate: small WRITEs, made fast one step at a time.
  *

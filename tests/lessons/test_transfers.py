@@ -62,7 +62,7 @@ def test_the_side_that_did_not_compare_says_who_did(lab):
 @pytest.mark.parametrize("side, attribute, hint", [
     (0, "max_rd_atomic", "max_rd_atomic is 0"), (1, "max_dest_rd_atomic", "max_dest_rd_atomic")])
 def test_a_read_at_depth_0_names_the_attribute(lab, side, attribute, hint):
-    sides = [["read_loop", "--timeout", "2"], ["read_loop", "--timeout", "20"]]
+    sides = [["read_loop"], ["read_loop", "--timeout", "20"]]
     sides[side][0] = altered(lab, "read_loop", (f".{attribute} = (uint8_t)depth,", ""))
     server, _ = meet(lab, *sides)
     assert server.status == 1 and hint in server.stderr, server
