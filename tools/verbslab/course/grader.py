@@ -6,7 +6,7 @@ from .. import progress
 from ..catalog import Broken
 from ..errors import LabError
 from . import submission as submissions, trials, verdict
-from .bout import Bout
+from .running import Run
 from .marks import FAIL, PASS, Check, Mark
 from .sandbox import Sandbox
 from .submission import Submission
@@ -65,7 +65,7 @@ class Grader:
             Check("builds"), *(Check(trial.name, conditions=_conditions(trial)) for trial in plan)])
         for check, trial in zip(mark.checks, [None, *plan]):
             try:
-                fault = (verdict.of_trial(Bout(sandbox, lesson, trial).run(), trial, lesson)
+                fault = (verdict.of_trial(Run(sandbox, lesson, trial).run(), trial, lesson)
                          if trial else verdict.of_build(sandbox.build(submission)))
                 if fault:
                     sandbox.check_health()

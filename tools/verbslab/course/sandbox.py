@@ -10,7 +10,7 @@ from .. import catalog, paths, system
 from ..errors import LabError
 from ..lab import shares, Lab
 from ..lab.job import Argv, Job, Result, Sink
-from . import kit
+from . import prebuilt
 from .submission import Submission
 
 NOBODY = 65534
@@ -73,7 +73,7 @@ class Sandbox:
         built = [paths.TOOLS / "verbcheck", paths.TOOLS.parent / checker[1]]
         if missing := [file for file in built if not file.is_file()]:
             raise LabError(f"{missing[0]} is missing.\n  Run `make`, or `make install`, again.")
-        made = kit.folder()
+        made = prebuilt.folder()
         scratch = self.lab.__enter__().scratch
         shutil.copytree(made / "student", scratch / "kit")
         shutil.copytree(made / "reference", scratch / "reference")
@@ -103,7 +103,7 @@ class Sandbox:
         name = submission.exercise.lesson
         self.sweep()
         (self.lab.scratch / "source").write_bytes(submission.source)
-        compiler = ["cc", *kit.FLAGS, "-Werror=implicit-function-declaration", "-iquote", "/kit",
+        compiler = ["cc", *prebuilt.FLAGS, "-Werror=implicit-function-declaration", "-iquote", "/kit",
                     "-iquote", "/kit/common", "-iquote", "/kit/common/core", "-o", name,
                     f"{name}.c", "/kit/common.o", *catalog.libraries(name)]
         job = self.lab.client.start([*SHELL, FRESH_FOLDER, f"{name}.c", *self._confined(compiler)],

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..lab.job import Result
 from . import untrusted
-from .bout import Outcome
+from .running import Outcome
 from .sandbox import BUILD_SECONDS
 from .trials import Trial
 

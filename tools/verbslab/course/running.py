@@ -37,7 +37,7 @@ class _LimitBroken(Exception):
     """Its arguments are the problem and the advice."""
 
 
-class Bout:
+class Run:
     def __init__(self, sandbox: Sandbox, lesson: str, trial: Trial) -> None:
         self._sandbox = sandbox
         self._lesson = lesson
