@@ -17,21 +17,26 @@ from .lab.job import Sink
 from .lab.pair import Commands, Hosts, PairResult, one_program, run_commands
 
 REQUIRED = ["Symptom", "Cause", "Fix", "Run", "Expect", "Rule", "Order"]
-OPTIONAL = ["Hardware", "Expect-siw", "Report", "Hint"]
+OPTIONAL = ["Hardware", "Expect-siw", "Report", "Hint", "Exercise"]
 FOLDERS = {file.parent.name: file.parent for pattern in ("*", "advanced/*")
            for file in sorted(paths.SOURCE.glob(f"{pattern}/lesson.ini"))}
 
 
-def settings(lesson: str, section: str = "lesson") -> dict[str, str]:
-    """One section of a lesson.ini: the lesson's own, or that of a broken program."""
+def sections(lesson: str) -> dict[str, dict[str, str]]:
+    """All of a lesson.ini."""
     parser = configparser.ConfigParser(interpolation=None)
     try:
         parser.read(FOLDERS[lesson] / "lesson.ini", "utf-8-sig")
     except (configparser.Error, UnicodeError) as error:
         raise LabError(f"cannot read {FOLDERS[lesson] / 'lesson.ini'}: {error}\n"
                        "  docs/extending.md gives the format.") from error
-    found = parser[section].items() if section in parser else []
-    return {key: " ".join(value.split()) for key, value in found}
+    return {name: {key: " ".join(value.split()) for key, value in parser[name].items()}
+            for name in parser.sections()}
+
+
+def settings(lesson: str, section: str = "lesson") -> dict[str, str]:
+    """One section: the lesson's own, or that of a broken program."""
+    return sections(lesson).get(section, {})
 
 
 def _built_on(harness: str) -> list[str]:
@@ -100,6 +105,7 @@ class Broken:
     report: int | None
     order: int
     hints: list[str]
+    exercise: str  #: a name for it that does not give the bug away
 
     @property
     def is_twin(self) -> bool:
@@ -195,7 +201,7 @@ def read(lesson: str, file: Path) -> Broken:
                       one["Cause"], one["Fix"], one.get("Hardware", ""), one["Run"],
                       _conditions(one["Run"], name), expect, one["Rule"],
                       int(one["Report"]) if "Report" in one else None, int(one["Order"]),
-                      fields.get("Hint", []))
+                      fields.get("Hint", []), one.get("Exercise", name))
     except (ValueError, IndexError, re.error, argparse.ArgumentTypeError) as error:
         raise LabError(f"cannot read the header of {file}: {error}\n"
                        "  docs/extending.md gives its format, and that of lesson.ini.") from error

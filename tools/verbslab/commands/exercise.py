@@ -1,39 +1,55 @@
-"""write a broken program and its task sheet into a folder, for a student to repair"""
+"""write an exercise into a folder: a program to repair, or one to write from a specification"""
 import argparse
 import shlex
 import textwrap
 from pathlib import Path
 
-from .. import catalog
-from ..course import handout, project
+from ..course import exercises, handout, project
+from ..course.exercises import Exercise
 from ..errors import UsageError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "`verbslab grade DIR` marks the repair."
-    parser.add_argument("--list", action="store_true",
-                        help="show the exercises and their symptoms, in teaching order")
+    parser.epilog = "`verbslab grade DIR` marks the work."
+    parser.add_argument("--list", action="store_true", help="show the exercises, in teaching order")
+    parser.add_argument("--hint", type=int, metavar="N",
+                        help="show hint N of the exercise; each gives away more")
+    parser.add_argument("--exercises", type=Path, metavar="DIR", help="also use your own, in DIR")
     parser.add_argument("name", nargs="?", metavar="NAME", help="such as pingpong_broken")
     parser.add_argument("folder", nargs="?", metavar="DIR", help="a new or empty folder")
 
 
-def _list() -> None:
-    exercises = catalog.exercises()
-    width = max(len(broken.name) for broken in exercises) + 2
-    for broken in exercises:
-        print(textwrap.fill(broken.symptom, 100, initial_indent=broken.name.ljust(width),
+def _list(known: list[Exercise]) -> None:
+    width = max(len(exercise.name) for exercise in known) + 2
+    for exercise in known:
+        print(textwrap.fill(f"{'Repair' if exercise.broken else 'Write'}: {exercise.summary}", 100,
+                            initial_indent=exercise.name.ljust(width),
                             subsequent_indent=" " * width, break_on_hyphens=False))
 
 
+def _hint(exercise: Exercise, number: int) -> None:
+    count = len(exercise.hints)
+    if not 1 <= number <= count:
+        raise UsageError(f"{exercise.name} has hints 1 to {count}.\n  Ask for one of those." if count
+                         else f"{exercise.name} has no hints.\n  `verbslab grade` says what fails.")
+    print(textwrap.fill(f"Hint {number} of {count}: {exercise.hints[number - 1]}", 100,
+                        break_on_hyphens=False))
+
+
 def main(args: argparse.Namespace) -> int:
+    known = exercises.load(args.exercises)
     if args.list and not args.name:
-        _list()
-        return 0
-    if args.list or not args.folder:
-        raise UsageError("give either NAME and DIR, or --list.\n"
+        _list(known)
+    elif args.hint is not None and args.name and not args.folder and not args.list:
+        _hint(exercises.find(args.name, known), args.hint)
+    elif args.list or args.hint is not None or not args.folder:
+        raise UsageError("give NAME and DIR, or --hint N and NAME, or --list.\n"
                          "  For example: verbslab exercise pingpong_broken ex1")
-    broken, folder = catalog.find(args.name, catalog.exercises()), Path(args.folder)
-    project.write(folder, handout.files(broken))
-    print(f"Repair {folder / broken.lesson}.c. The task is in {folder / 'README.md'}.\n"
-          f"To mark it: verbslab grade {shlex.quote(str(folder))}")
+    else:
+        exercise, folder = exercises.find(args.name, known), Path(args.folder)
+        project.write(folder, handout.files(exercise))
+        own = ["--exercises", str(args.exercises)] if args.exercises else []
+        print(f"{'Repair' if exercise.broken else 'Write'} {folder / exercise.program}.c. "
+              f"The task is in {folder / 'README.md'}.\n"
+              f"To mark it: {shlex.join(['verbslab', 'grade', *own, str(folder)])}")
     return 0

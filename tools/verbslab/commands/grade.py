@@ -6,8 +6,7 @@ import secrets
 import sys
 from pathlib import Path
 
-from .. import catalog
-from ..course import marks
+from ..course import exercises, marks, submission
 from ..course.destination import STDOUT, Destination
 from ..course.grader import Grader
 from ..errors import UsageError
@@ -20,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
                             help=f"write the marks as {kind.upper()}, to FILE or to stdout")
     parser.add_argument("--exercise", metavar="NAME",
                         help="mark every folder as this exercise, whatever it says it is")
+    parser.add_argument("--exercises", type=Path, metavar="DIR", help="also use your own, in DIR")
     parser.add_argument("--seed", type=int, metavar="N",
                         help="repeat the parameters of an earlier mark (default: random)")
     parser.add_argument("folders", nargs="*", metavar="DIR",
@@ -48,14 +48,21 @@ def _folders_and_destinations(args: argparse.Namespace) -> tuple[list[Path], lis
 
 def main(args: argparse.Namespace) -> int:
     folders, destinations = _folders_and_destinations(args)
-    exercise = catalog.find(args.exercise, catalog.exercises()) if args.exercise else None
+    known = exercises.load(args.exercises)
+    exercise = exercises.find(args.exercise, known) if args.exercise else None
     report = sys.stderr if any(place.name == STDOUT for place in destinations) else sys.stdout
     found: list[marks.Mark] = []
     try:
         with contextlib.closing(Grader(folders)) as grader:
             for number, folder in enumerate(folders, 1):
                 seed = secrets.randbelow(10**9) if args.seed is None else args.seed
-                found.append(grader.mark(folder, seed, exercise, f"[{number}/{len(folders)}] "))
+                try:
+                    work = submission.read(folder, known, exercise)
+                    found.append(grader.mark(work.exercise, work.source, seed))
+                except submission.Rejected as why:
+                    check = marks.Check("can be read", marks.FAIL, problem=str(why), next=why.advice)
+                    found.append(marks.Mark("", why.exercise, seed, [check], str(why), why.advice))
+                found[-1].folder = str(folder)
                 print(marks.as_text(found[-1], report), file=report, flush=True)
     finally:  # an interrupted run keeps the marks that it has
         for place in destinations if found else []:

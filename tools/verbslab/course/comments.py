@@ -1,7 +1,8 @@
 """Takes the comments out of C source.
 
 Any comment in a lesson may state the rule that an exercise breaks, and a gap in the comments
-would show where. So all go, except those beside variables and fields, which say what the data is.
+would show where. So all go, except if asked those beside variables and fields, which say what the
+data is.
 """
 import re
 
@@ -14,7 +15,7 @@ TOKEN = re.compile(r"""
 GONE = "\0"
 
 
-def strip(source: str) -> str:
+def strip(source: str, keep_declarations: bool = True) -> str:
     depth = 0
     in_type = False
 
@@ -24,7 +25,7 @@ def strip(source: str) -> str:
         if token["comment"]:
             before = source[:token.start()].rpartition("\n")[2].rstrip(" ")
             declares = (in_type or before.startswith("static ")) and before.endswith(";")
-            return text if declares and "BUG" not in text else GONE
+            return text if keep_declarations and declares and "BUG" not in text else GONE
         if token["type"] or text == "{":
             in_type = in_type or bool(token["type"])
             depth += 1

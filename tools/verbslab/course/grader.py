@@ -2,37 +2,38 @@
 import shlex
 from pathlib import Path
 
-from .. import progress
-from ..catalog import Broken
 from ..errors import LabError
-from . import submission as submissions, trials, verdict
-from .running import Run
+from . import verdict
+from .exercises import Exercise
 from .marks import FAIL, PASS, Check, Mark
+from .running import Run
 from .sandbox import Sandbox
-from .submission import Submission
 from .trials import Trial
 from .untrusted import printable
 from .verdict import Fault
 
 
-def _conditions(trial: Trial) -> str:
+def _conditions(trial: Trial, seed: int) -> str:
     link = [f"{flag} {value:g}" for flag, value in
             (("--loss", trial.loss), ("--delay", trial.delay)) if value]
-    own, peer = (shlex.join(trial.args[role]) for role in (trial.role, trial.other_role))
-    return "; ".join(filter(None, [" ".join(link), f"verbcheck --strict --seed {trial.seed}", own,
-                                   f"the reference has {peer}" if peer != own else ""]))
+    own, peer = (shlex.join(word.replace("{seed}", str(seed)) for word in words)
+                 for words in (trial.yours, trial.peer))
+    return "; ".join(filter(None, [" ".join(link), "verbcheck --strict --seed 1", own,
+                                   f"the peer has {peer}" if peer not in (own, "") else ""]))
 
 
-def _record(mark: Mark, check: Check, fault: Fault | None) -> bool:
+def _record(mark: Mark, check: Check, fault: Fault | None) -> None:
     check.result = FAIL if fault else PASS
     if fault:
-        mark.problem, mark.next = printable(fault.problem[:400]), fault.advice
-        mark.output = fault.output
-    return not fault
+        check.problem, check.next = printable(fault.problem[:400]), fault.advice
+        check.output, check.at = fault.output, fault.at
+        if not mark.problem:
+            mark.problem, mark.next, mark.output, mark.at = (check.problem, check.next,
+                                                             check.output, check.at)
 
 
 class Grader:
-    """The lab starts with the first folder that needs it, and again if a guest has died."""
+    """The lab starts with the first submission, and again if a guest has died."""
 
     def __init__(self, private: list[Path]) -> None:
         self._private = private
@@ -43,36 +44,35 @@ class Grader:
             self._sandbox.close()
         self._sandbox = None
 
-    def mark(self, folder: Path, seed: int, exercise: Broken | None = None,
-             label: str = "") -> Mark:
-        try:
-            submission = submissions.read(folder, exercise)
-        except submissions.Rejected as why:
-            mark = Mark(str(folder), why.exercise, seed, [Check("can be read")])
-            _record(mark, mark.checks[0], Fault(str(why), why.advice))
-            return mark
+    def mark(self, exercise: Exercise, source: bytes, seed: int) -> Mark:
         if not self._sandbox:
             self._sandbox = Sandbox(self._private)
             self._sandbox.open()
-        with progress.step(f"{label}marking {printable(str(folder))}"):
-            return self._examine(self._sandbox, str(folder), submission, seed)
-
-    def _examine(self, sandbox: Sandbox, folder: str, submission: Submission, seed: int) -> Mark:
-        """Stops at the first failure: one is enough to work on, and a class is marked sooner."""
-        lesson = submission.exercise.lesson
-        plan = trials.plan(submission.exercise, seed)
-        mark = Mark(folder, submission.exercise.name, seed, [
-            Check("builds"), *(Check(trial.name, conditions=_conditions(trial)) for trial in plan)])
-        for check, trial in zip(mark.checks, [None, *plan]):
-            try:
-                fault = (verdict.of_trial(Run(sandbox, lesson, trial).run(), trial, lesson)
-                         if trial else verdict.of_build(sandbox.build(submission)))
-                if fault:
-                    sandbox.check_health()
-            except LabError as error:
-                self.close()
-                fault = Fault(f"the lab broke down under it: {str(error).splitlines()[0]}",
-                              "Mark this folder again. If others fail too, try `verbslab doctor`.")
-            if not _record(mark, check, fault):
-                break
+        mark = Mark("", exercise.name, seed, [Check("builds"), *(
+            Check(trial.name, conditions=_conditions(trial, seed), points=trial.points)
+            for trial in exercise.trials)])
+        try:
+            self._examine(self._sandbox, mark, exercise, source)
+        except LabError as error:
+            self.close()
+            mark.unmarked, mark.output, mark.at = True, [], ""
+            mark.problem = printable(f"the lab broke down: {str(error).splitlines()[0]}")
+            mark.next = "Mark it again. If others fail too, try `verbslab doctor`."
+        if mark.result == FAIL and exercise.broken:
+            mark.lesson = exercise.program
+        if mark.result == FAIL and exercise.hints:
+            mark.notes.append(f"For a hint: verbslab exercise --hint 1 {exercise.name}")
         return mark
+
+    @staticmethod
+    def _examine(sandbox: Sandbox, mark: Mark, exercise: Exercise, source: bytes) -> None:
+        """A repair stops at its first failure, which is enough to work on. Every stage is run."""
+        for check, trial in zip(mark.checks, [None, *exercise.trials]):
+            fault = (verdict.of_trial(Run(sandbox, exercise, trial, mark.seed).run(), trial,
+                                      exercise)
+                     if trial else verdict.of_build(sandbox.build(exercise, source), exercise))
+            if fault:
+                sandbox.check_health()
+            _record(mark, check, fault)
+            if fault and (exercise.broken or not trial):
+                return

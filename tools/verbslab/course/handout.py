@@ -1,14 +1,17 @@
-"""What a student is given: the broken program, with the answer taken out, and a task sheet."""
+"""What a student is given: a program to start from, with no answer in it, and a task sheet."""
 import re
 import textwrap
 
+from .. import catalog
 from ..catalog import Broken
+from ..errors import UsageError
 from . import comments, project, submission
+from .exercises import Exercise
 
-SHEET = """\
-# Repair {lesson}.c
+REPAIR = """\
+# Repair {program}.c
 
-`{lesson}.c` has one bug in its use of RDMA verbs. Find it and repair it.
+`{program}.c` has one bug in its use of RDMA verbs. Find it and repair it.
 
 ## Symptom
 
@@ -19,45 +22,97 @@ make
 {command}
 ```
 
-`./{lesson} -h` lists the options. The headers in `common/` describe the helper functions.
+`./{program} -h` lists the options. If you are stuck, ask for a hint, and later for the next:
 
+```sh
+verbslab exercise --hint 1 {name}
+```
+
+## What it must do
+
+- Work as server and as client with a correct program. So keep the messages and the options.
+- Work with the least and the largest sizes, counts and depths, and with a peer that pauses.
+  A sleep or a longer queue is no repair.
+- Keep the meaning of each option: `-e` sleeps while there is nothing to do, and `--depth` has that
+  many requests in flight.
+- Check all the data that it checks now, and exit with 1 if a byte is wrong.
+- Draw no error and no warning from `verbcheck --strict`.
+
+## The helpers
+
+The comments in `common/` would give answers away, so they are gone. A helper that returns false,
+NULL or -1 has already said why.
+
+| helper | what it does |
+| --- | --- |
+{helpers}
+| `payload_fill`, `payload_check` | write the pattern of message number N, and compare with it |
+"""
+HARNESS = """\
+| `connection_open` | meets the peer, opens the device, and agrees on the options in `c.run` |
+| `connection_create` | makes the CQ and the QP, with the numbers in the plan |
+| `connection_start` | connects the QP, and returns when the peer's is connected too |
+| `connection_wait` | waits for completions, and returns from 1 to `max`, failed ones too |
+| `connection_sleep` | sleeps until the CQ raises an event, and acknowledges it |
+| `connection_stop` | moves the QP to the error state |
+| `connection_finish`, `connection_close` | destroy the QP, and then the rest |"""
+ON_THE_CORE = """\
+| `run_open`, `meet_peer` | open the device, and reach the peer over TCP |
+| `vl_create`, `start_link` | make the QP with the numbers in the config, and connect it |
+| `await_completions`, `vl_wait` | wait for completions, and return up to `max`, failed ones too |
+| `serve_clients` | calls one function for each new client, and one for each completion |
+| `vl_shutdown`, `vl_close`, `run_close` | wait for the peer's end, destroy the QP, and the rest |"""
+STAGES = """
+## Stages
+
+| stage | you are the | points |
+| --- | --- | --- |
+{rows}
+
+Your program runs under `verbcheck --strict`, which must report no error and no warning.
+"""
+MARKING = """
 ## Marking
 
 ```sh
 verbslab grade .
 ```
 
-- Only `{lesson}.c` is marked. It is built against the original `common/`.
-- It runs as server and as client against a correct program, so keep the messages and the options.
-- It must pass under the conditions above, and with other sizes and counts against a peer that
-  pauses. A sleep or a longer queue is no repair.
-- `verbcheck --strict` must report no error and no warning.
-
-Hand in the whole folder, with `{marker}`.
-
-## Hints
-
-Each gives away more than the one before. Try again before you read the next.
-{hints}"""
-HINT = "\n<details><summary>Hint {number}</summary>\n\n{text}\n\n</details>\n"
+Only `{program}.c` is marked. A change to any other file is ignored. Hand in the whole folder.
+"""
+#: Only programs that were written for the first release use these, and they hold whole patterns.
+WITHHELD = ["common/credits.h", "common/window.h"]
 
 
-def sheet(broken: Broken) -> str:
-    def wrap(text: str) -> str:
-        return textwrap.fill(text, 100, break_on_hyphens=False)
+def _repair(exercise: Exercise, broken: Broken) -> dict[str, str]:
+    own, source = f"{exercise.program}.c", broken.source()
+    found = {name: comments.strip(text, name == own) if name.endswith((".c", ".h")) else text
+             for name, text in project.files(exercise.program, source).items()
+             if name not in WITHHELD}
+    found[own] = f"/* {exercise.program}, to be repaired. README.md has the task. */\n{found[own]}"
+    found["README.md"] = REPAIR.format(
+        program=exercise.program, name=exercise.name,
+        symptom=textwrap.fill(broken.symptom, 100, break_on_hyphens=False),
+        command=re.sub(rf"(?<!\S){broken.name}(?!\S)", f"./{exercise.program}", broken.command),
+        helpers=HARNESS if broken.lesson in catalog.LESSONS else ON_THE_CORE)
+    return found
 
-    return SHEET.format(
-        lesson=broken.lesson, symptom=wrap(broken.symptom), marker=submission.MARKER,
-        command=re.sub(rf"(?<!\S){re.escape(broken.name)}(?!\S)", f"./{broken.lesson}",
-                       broken.command),
-        hints="".join(HINT.format(number=number, text=wrap(text))
-                      for number, text in enumerate(broken.hints, 1)))
+
+def _in_stages(exercise: Exercise) -> dict[str, str]:
+    def text(name: str) -> str:
+        file = exercise.peer.with_name(name)
+        try:
+            return file.read_text("utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise UsageError(f"cannot read {file}: {error}\n  Save it as UTF-8.") from error
+
+    rows = "\n".join(f"| {stage.name} | {stage.role} | {stage.points} |"
+                     for stage in exercise.trials)
+    return {**project.own_files(exercise.program, text("start.c"), exercise.core),
+            "README.md": text("README.md").rstrip() + "\n" + STAGES.format(rows=rows)}
 
 
-def files(broken: Broken) -> dict[str, str]:
-    """The headers of common/ keep their comments, which are the student's only reference."""
-    found = {name: comments.strip(text) if name.endswith(".c") else text
-             for name, text in project.files(broken.lesson, broken.source()).items()}
-    own = f"{broken.lesson}.c"
-    found[own] = f"/* {broken.lesson}, to be repaired. README.md has the task. */\n{found[own]}"
-    return {**found, "README.md": sheet(broken), submission.MARKER: submission.marker(broken)}
+def files(exercise: Exercise) -> dict[str, str]:
+    found = _repair(exercise, exercise.broken) if exercise.broken else _in_stages(exercise)
+    found["README.md"] += MARKING.format(program=exercise.program)
+    return {**found, submission.MARKER: submission.marker(exercise.name)}

@@ -1,40 +1,46 @@
-"""The trusted half of a marked run, built on this machine and kept in the cache.
-
-    student/     common.o, the headers of common/ and confine: a student's code may see these
-    reference/   the lessons
-"""
+"""The trusted half of a marked run, which is built on this machine."""
 import hashlib
 import shutil
+import subprocess
 from pathlib import Path
 
 from .. import catalog, paths, progress, system
+from ..errors import UsageError
+from .exercises import Exercise
 
 CONFINE = Path(__file__).with_name("confine.c")
+TAMPER = Path(__file__).with_name("tamper.h")
 FLAGS = ["-std=c11", "-g"]
+COMPILER = ["cc", *FLAGS, "-O2"]
 
 
-def folder() -> Path:
+def kit() -> Path:
+    """What a student's code may see: confine, common.o, core.o and their headers. Cached."""
     common = sorted((paths.SOURCE / "common").rglob("*.[ch]"))
-    lessons = [catalog.lesson_file(lesson) for lesson in catalog.LESSONS + catalog.ADVANCED
-               if not catalog.left_unbuilt(lesson)]
     version = hashlib.sha256(system.output(["cc", "--version"]))
-    for file in [Path(__file__), CONFINE, *common, *lessons]:
+    for file in [Path(__file__), CONFINE, *common]:
         version.update(file.read_bytes())
 
     def build(made: Path, _: Path) -> None:
-        student, reference = made / "student", made / "reference"
-        (student / "common/core").mkdir(parents=True)
-        reference.mkdir()
-        compiler = ["cc", *FLAGS, "-O2"]
-        with progress.step("building the reference programs"):
+        (made / "common/core").mkdir(parents=True)
+        with progress.step("building common/ for the marker"):
             for header in (file for file in common if file.suffix == ".h"):
-                shutil.copy(header, student / header.relative_to(paths.SOURCE))
-            system.output([*compiler, "-o", student / "confine", CONFINE])
-            system.output([*compiler, "-r", "-o", student / "common.o",
-                           *(f"common/{file.name}" for file in common if file.match("common/*.c"))],
-                          paths.SOURCE)
-            for lesson in lessons:
-                system.output([*compiler, "-o", reference / lesson.stem, lesson,
-                               student / "common.o", *catalog.libraries(lesson.stem)])
+                shutil.copy(header, made / header.relative_to(paths.SOURCE))
+            system.output([*COMPILER, "-o", made / "confine", CONFINE])
+            for folder in ("common", "common/core"):
+                system.output([*COMPILER, "-r", "-o", made / f"{Path(folder).name}.o",
+                               *(f"{folder}/{file.name}" for file in common
+                                 if file.parent == paths.SOURCE / folder)], paths.SOURCE)
 
     return system.cached(f"grading-{version.hexdigest()[:12]}", build)
+
+
+def build_peer(exercise: Exercise, program: Path) -> None:
+    rest = (["-include", str(TAMPER), str(kit() / "common.o"), *catalog.libraries(exercise.program)]
+            if exercise.broken else [str(kit() / "core.o"), "-libverbs", "-pthread"])
+    done = subprocess.run([*COMPILER, "-iquote", str(paths.SOURCE / "common"), "-o", str(program),
+                           str(exercise.peer), *rest], capture_output=True, text=True,
+                          errors="replace")
+    if done.returncode:
+        raise UsageError(f"the exercise's peer does not compile, so nothing can be marked.\n"
+                         f"{done.stderr}  Mend {exercise.peer}, and mark again.")

@@ -23,7 +23,7 @@ CORE_MAKEFILE = """\
 # Needs a C compiler and libibverbs.
 CFLAGS ?= -O2 -g -Wall -Wextra
 override CFLAGS += -std=c11
-override LDLIBS += -libverbs
+override LDLIBS += -libverbs -pthread
 OBJECTS := {name}.o $(patsubst %.c,%.o,$(wildcard core/*.c))
 
 {name}: $(OBJECTS)
@@ -51,11 +51,16 @@ def files(name: str, source: str) -> dict[str, str]:
             "LICENSE": (paths.SOURCE / "LICENSE").read_text(), **common_files()}
 
 
+def own_files(name: str, source: str, core: bool) -> dict[str, str]:
+    """As `files`, for a program with none of the lessons' harness."""
+    return {f"{name}.c": source, "Makefile": CORE_MAKEFILE.format(name=name),
+            "LICENSE": (paths.SOURCE / "LICENSE").read_text(),
+            **(_sources("common/core", "core") if core else {})}
+
+
 def core_files() -> dict[str, str]:
-    """As `files`, for a project with the core and none of the lessons' harness."""
-    return {STARTER.name: STARTER.read_text().replace('"../../../../common/core/', '"core/'),
-            "Makefile": CORE_MAKEFILE.format(name=STARTER.stem),
-            "LICENSE": (paths.SOURCE / "LICENSE").read_text(), **_sources("common/core", "core")}
+    source = STARTER.read_text().replace('"../../../../common/core/', '"core/')
+    return own_files(STARTER.stem, source, core=True)
 
 
 def write(folder: Path, contents: Mapping[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""Runs one trial: the student's program against the reference, watched from outside."""
+"""Runs one trial: the student's program against the peer, watched from outside."""
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -6,16 +6,22 @@ from dataclasses import dataclass
 
 from ..errors import LabError
 from ..lab.job import Job, Result
-from ..lab.pair import LISTENING
+from ..lab.pair import LISTENING, listens
 from . import traces
-from .sandbox import Sandbox, stop
-from .trials import Trial
+from .exercises import Exercise
+from .sandbox import Activity, Sandbox, stop
+from .trials import RUNNING, Trial
 
 MOST_OUTPUT = 1 << 20
-#: Seconds that the reference works between two pauses.
-SPELL = 0.4
-#: Seconds that a side gets to say its piece, once the run is lost.
-LAST_WORDS = 3
+#: For a lesson's --timeout. It replaces the task's, so that a busy machine fails nobody.
+TIMEOUT = 10
+#: The peer stops for this many seconds, between spells of work. A program that sleeps instead of
+#: waiting is slow enough to meet them all, and the last outlasts any sleep that would get it
+#: through the trial's messages in time.
+PAUSES = (0.25, 0.5, 1.0, 2.0, 4.0)
+WORK_SECONDS = 0.4
+#: What a side gets to say why, once the run is lost.
+LAST_SECONDS = 3
 NOT_STARTED = Result(0, "", "", timed_out=True)
 
 
@@ -27,10 +33,12 @@ class Side:
 
 @dataclass(frozen=True)
 class Outcome:
-    student: Side
-    reference: Side
-    stopped_for: tuple[str, str] | None  #: the limit that the student's program broke, and advice
+    students: Sequence[Side]  #: one for each copy
+    peer: Side
     further: Sequence[Result] = ()  #: the other clients
+    stopped_for: tuple[str, str] | None = None  #: the limit that the student broke, and advice
+    peer_failed_first: bool = False
+    while_idle: Activity | None = None
 
 
 class _LimitBroken(Exception):
@@ -38,64 +46,60 @@ class _LimitBroken(Exception):
 
 
 class Run:
-    def __init__(self, sandbox: Sandbox, lesson: str, trial: Trial) -> None:
+    def __init__(self, sandbox: Sandbox, exercise: Exercise, trial: Trial, seed: int) -> None:
         self._sandbox = sandbox
-        self._lesson = lesson
+        self._exercise = exercise
         self._trial = trial
+        self._seed = seed
+        # With loss, the handshake's TCP may have to try several times, seconds apart.
+        self._timeout = 2 * TIMEOUT if trial.loss else TIMEOUT
         self._printed = 0
-        self._student: Job | None = None
-        self._reference: Job | None = None
-        self._further: list[Job] = []
+        self._students: list[Job] = []
+        self._peers: list[Job] = []  #: the checked one, then any further clients
+        self._peer_failed_first = False
+        self._while_idle: Activity | None = None
 
     def run(self) -> Outcome:
-        self._sandbox.sweep()
-        self._sandbox.lab.set_link(self._trial.loss, self._trial.delay)
+        sandbox = self._sandbox
+        sandbox.sweep()
+        sandbox.lab.set_link(self._trial.loss, self._trial.delay)
         self._deadline = time.monotonic() + self._trial.seconds
         stopped_for = None
         try:
             self._play()
         except _LimitBroken as limit:
             stopped_for = limit.args[0], limit.args[1]
-        further = [self._end(job, stop) for job in self._further]
-        student = self._end(self._student, stop)
-        reference = self._end(self._reference, lambda job: job.wait(0))
-        return Outcome(Side(student, traces.summarise(self._sandbox.student_trace)),
-                       Side(reference, traces.summarise(self._sandbox.reference_trace)),
-                       stopped_for, further)
-
-    @staticmethod
-    def _end(job: Job | None, how: Callable[[Job], Result]) -> Result:
-        if not job:
-            return NOT_STARTED
-        was_running = not job.ended()
-        result = how(job)
-        return Result(result.status, result.stdout, result.stderr, was_running)
+        running = [not job.ended() for job in self._students + self._peers]
+        results = [Result(result.status, result.stdout, result.stderr, stopped) for result, stopped
+                   in zip(map(stop, self._students + self._peers), running)]
+        count = len(self._students)
+        peer, *further = results[count:] or [NOT_STARTED]
+        return Outcome([Side(result, traces.summarise(sandbox.student_trace(copy)))
+                        for copy, result in enumerate(results[:count] or [NOT_STARTED], 1)],
+                       Side(peer, traces.summarise(sandbox.peer_trace)), further, stopped_for,
+                       self._peer_failed_first, self._while_idle)
 
     def _count(self, _: int, data: bytes) -> None:
         self._printed += len(data)
 
-    def _args(self, role: str) -> list[str]:
-        trial = self._trial
-        return [*trial.args[role], "--timeout", str(trial.patience), "-p", str(trial.port)]
-
-    def _start_further_clients(self, over: Callable[[], bool]) -> None:
-        """Once the first has connected: under verbcheck it is the slower to start."""
-        sandbox = self._sandbox
-        self._wait(lambda: over() or traces.summarise(sandbox.reference_trace).connected)
-        server = sandbox.lab.client if self._trial.role == "server" else sandbox.lab.server
-        for _ in range(1, self._trial.clients):
-            self._further.append(sandbox.start_further_client(
-                self._lesson, [*self._args("client"), server.address]))
+    def _words(self, given: Sequence[str], server: Sequence[str], copy: int = 1) -> list[str]:
+        return [*(word.replace("{seed}", str(self._seed)).replace("{client}", str(copy))
+                  for word in given),
+                *(["--timeout", str(self._timeout)] if self._exercise.broken else []),
+                "-p", str(self._sandbox.port), *server]
 
     def _start(self, role: str) -> Job:
-        trial, lab, args = self._trial, self._sandbox.lab, self._args(role)
-        if role == trial.role:
-            args += [lab.server.address] if role == "client" else []
-            self._student = self._sandbox.start_student(self._lesson, trial.seed, args, self._count)
-            return self._student
-        args += [lab.client.address] if role == "client" else []
-        self._reference = self._sandbox.start_reference(self._lesson, trial.seed, args)
-        return self._reference
+        trial, sandbox = self._trial, self._sandbox
+        host = sandbox.lab.client if trial.role == "server" else sandbox.lab.server
+        server = [host.address] if role == "client" else []
+        if role != trial.role:
+            self._peers.append(sandbox.start_peer(self._exercise, trial.tamper,
+                                                  self._words(trial.peer, server)))
+            return self._peers[0]
+        for copy in range(1, trial.copies + 1):
+            self._students.append(sandbox.start_student(
+                self._exercise, copy, self._words(trial.yours, server, copy), self._count))
+        return self._students[0]
 
     def _wait(self, done: Callable[[], bool], seconds: float = float("inf")) -> bool:
         """False if the time passes first. All waiting is done here, to keep up the limits."""
@@ -116,40 +120,72 @@ class Run:
                 return False
             time.sleep(0.03)
 
+    def _one_ended(self) -> bool:
+        return any(job.ended() for job in self._students + self._peers[:1])
+
+    def _await_connection(self) -> None:
+        self._wait(lambda: self._one_ended()
+                   or traces.summarise(self._sandbox.peer_trace).connected)
+
     def _play(self) -> None:
-        patience = self._trial.patience
+        trial, sandbox = self._trial, self._sandbox
+        host = sandbox.lab.client if trial.role == "server" else sandbox.lab.server
         server = self._start("server")
-        self._wait(lambda: server.ended() or server.wait_for(LISTENING, 0), 2 * patience)
-        if server.ended() or not server.wait_for(LISTENING, 0):
-            if server is self._reference:
-                raise LabError(f"the reference did not start. {server.wait(0).output}")
+
+        def ready() -> bool:
+            return server.wait_for(LISTENING, 0.2) or not self._exercise.broken and listens(host)
+
+        if not self._wait(lambda: server.ended() or ready(), 2 * self._timeout) or server.ended():
+            if self._peers:
+                raise LabError(f"the peer did not start. {stop(server).output}")
             return
-        sides = [server, self._start("client")]
+        self._start("client")
+        if trial.clients > 1:
+            self._await_connection()  # under verbcheck, the first is the slowest to start
+            words = self._words(trial.peer if trial.role == "server" else trial.yours,
+                                [host.address])
+            self._peers += [sandbox.start_further_client(self._exercise, words)
+                            for _ in range(1, trial.clients)]
+        if trial.pauses:
+            self._pause_peer()
+        if trial.sleeps:
+            self._watch_idle_student()
+        self._await_end()
 
-        def one_ended() -> bool:
-            return any(side.ended() for side in sides)
+    def _await_end(self) -> None:
+        trial, peer = self._trial, self._peers[0]
+        sides = [*self._students, peer]
+        checked = [] if trial.findings_allowed else sides if self._exercise.broken else sides[:-1]
 
-        def settled() -> bool:
-            """A client that has ended well does not end a run in which others go on."""
-            return one_ended() and (any(side.status for side in sides)
-                                    or all(job.ended() for job in self._further))
+        def lost() -> bool:
+            return (any(side.status for side in sides)
+                    or any(side.wait_for("verbcheck: error: ", 0) for side in checked))
 
-        if self._trial.clients > 1:
-            self._start_further_clients(one_ended)
-        if self._trial.pauses:
-            self._pause_reference(one_ended)
-        self._wait(lambda: settled()
-                   or any(side.wait_for("verbcheck: error: ", 0) for side in sides))
-        all_well = one_ended() and not any(side.status for side in sides)
-        self._wait(lambda: all(side.ended() for side in sides),
-                   patience if all_well else LAST_WORDS)
+        # A client that has ended well does not end a run in which others go on.
+        clients = self._peers[1:] + (self._students if trial.copies > 1 else [])
+        self._wait(lambda: lost() or self._one_ended() and all(job.ended() for job in clients)
+                   or trial.copies > 1 and peer.ended())
+        self._peer_failed_first = bool(peer.status)
+        if trial.status == RUNNING and peer.ended():
+            self._wait(self._students[0].ended, WORK_SECONDS)
+        else:
+            self._wait(lambda: all(side.ended() for side in sides),
+                       LAST_SECONDS if lost() and trial.status != "1" else self._timeout)
 
-    def _pause_reference(self, over: Callable[[], bool]) -> None:
-        assert self._reference
-        self._wait(lambda: over() or traces.summarise(self._sandbox.reference_trace).connected)
-        for seconds in self._trial.pauses:
-            if self._wait(over, SPELL):
+    def _pause_peer(self) -> None:
+        self._await_connection()
+        for seconds in PAUSES:
+            if self._wait(self._one_ended, WORK_SECONDS):
                 return
-            self._reference.signal(signal.SIGSTOP)
-            self._wait(over, seconds)
-            self._reference.signal(signal.SIGCONT)
+            self._peers[0].signal(signal.SIGSTOP)
+            self._wait(self._one_ended, seconds)
+            self._peers[0].signal(signal.SIGCONT)
+
+    def _watch_idle_student(self) -> None:
+        """The peer is held, so that its pause lasts as long as a busy machine needs to measure."""
+        peer = self._peers[0]
+        self._wait(lambda: self._one_ended() or peer.wait_for(r"(?m)^pausing$", 0))
+        peer.signal(signal.SIGSTOP)
+        if not self._wait(self._one_ended, WORK_SECONDS):
+            self._while_idle = self._sandbox.activity(self._exercise)
+        peer.signal(signal.SIGCONT)

@@ -1,9 +1,9 @@
-"""A lab in which one guest runs students' code, confined, and the other only the reference."""
+"""A lab in which one guest runs students' code, confined, and the other only the peer."""
 import contextlib
-import itertools
 import os
 import shutil
 import signal
+from dataclasses import dataclass
 from pathlib import Path
 
 from .. import catalog, paths, system
@@ -11,7 +11,7 @@ from ..errors import LabError
 from ..lab import shares, Lab
 from ..lab.job import Argv, Job, Result, Sink
 from . import prebuilt
-from .submission import Submission
+from .exercises import Exercise
 
 NOBODY = 65534
 BUILD_SECONDS = 60
@@ -34,13 +34,40 @@ cat /lab/source >"/work/$0"
 cd /work
 exec "$@"
 """
+#: Twice: the nanoseconds that the program has run, how often it was scheduled, and the time.
+MEASURE = """
+for process in /proc/[0-9]*; do
+    [ $process/exe -ef "$0" ] && threads="$threads $process/task/*/schedstat"
+done
+sample() {
+    cpu=0 runs=0
+    for thread in $threads; do
+        read -r ran _ count <$thread && cpu=$((cpu + ran)) runs=$((runs + count))
+    done
+    read -r now _ </proc/uptime
+    echo $cpu $runs $now
+}
+sample
+/.lab/busybox sleep 1
+sample
+"""
+VERBCHECK = ["/kit/bin/verbcheck"]
+#: Always the same seed, so that a verdict is no lottery.
+STRICT = ["--strict", "--seed", "1"]
+
+
+@dataclass(frozen=True)
+class Activity:
+    cpu: float  #: 1 for a whole one
+    wakeups: int
 
 
 def hidden_folders(submissions: list[Path]) -> list[str]:
     """What guests would see of the submissions, of verbslab and of this machine's additions."""
-    # Only those with a source: a link to /usr/lib, handed in as a folder, must not hide that.
-    private = [folder for folder in submissions for lesson in catalog.FOLDERS
-               if os.path.isfile(folder / f"{lesson}.c")]
+    # A link to /usr/lib, handed in as a folder, must not hide that.
+    private = [folder for folder in (given if given.is_dir() else given.parent
+                                     for given in submissions)
+               if not folder.is_symlink() or any(folder.glob("*.c"))]
     folders = [Path("/opt"), Path("/usr/local"), Path("/usr/src"), Path.home(), paths.SOURCE,
                paths.PROGRAMS, paths.cache(), *private]
     seen = {folder for folder in (given.resolve() for given in folders) if os.path.isdir(folder)
@@ -62,29 +89,32 @@ class Sandbox:
         # Shared files belong to whoever runs QEMU, and verbcheck reads only its own user's.
         self._uid = os.getuid() or NOBODY
         self._hidden = hidden_folders(private)
-        self._runs = itertools.count()
+        self._runs = 0
+        self._peers: dict[Path, str] = {}  #: the program in the guest, by its source
 
     @property
-    def student_trace(self) -> Path:
-        return self._ground / "student.jsonl"
+    def port(self) -> int:
+        """Another for each run: an earlier one's may still be in TIME_WAIT."""
+        return 10000 + self._runs % 20000
+
+    def student_trace(self, copy: int) -> Path:
+        return self._ground / f"student-{copy}.jsonl"
 
     def open(self) -> None:
         checker = ["bin/verbcheck", "lib/verbslab/libverbcheck.so"]
         built = [paths.TOOLS / "verbcheck", paths.TOOLS.parent / checker[1]]
         if missing := [file for file in built if not file.is_file()]:
             raise LabError(f"{missing[0]} is missing.\n  Run `make`, or `make install`, again.")
-        made = prebuilt.folder()
+        kit = prebuilt.kit()
         scratch = self.lab.__enter__().scratch
-        shutil.copytree(made / "student", scratch / "kit")
-        shutil.copytree(made / "reference", scratch / "reference")
+        shutil.copytree(kit, scratch / "kit")
         for file, name in zip(built, checker):
             (scratch / "kit" / name).parent.mkdir(parents=True)
             shutil.copy(file, scratch / "kit" / name)
         self._ground = scratch / "verbcheck"
-        self.reference_trace = scratch / "reference.jsonl"
+        self.peer_trace = scratch / "peer.jsonl"
         for guest in self.lab.guests:
             guest.check([*SHELL, SET_UP])
-        self.lab.server.check([*SHELL, "cp -r /lab/reference /; chmod -R a+rX /reference"])
 
     def close(self) -> None:
         self.lab.close()
@@ -94,47 +124,69 @@ class Sandbox:
         for guest in self.lab.guests:
             guest.check([*SHELL, "true"])
 
-    def _confined(self, argv: Argv, hide: bool = True) -> Argv:
-        return ["/kit/confine", str(self._uid), f"/lab/{self._ground.name}",
-                *(self._hidden if hide else []), "--", *argv]
+    def _confined(self, argv: Argv, hidden: list[str]) -> Argv:
+        return ["/kit/confine", str(self._uid), f"/lab/{self._ground.name}", *hidden, "--", *argv]
 
-    def build(self, submission: Submission) -> Result:
+    def build(self, exercise: Exercise, source: bytes) -> Result:
         """In the guest, because `#include` and `.incbin` read whatever the compiler can."""
-        name = submission.exercise.lesson
+        name = exercise.program
+        self._provide_peer(exercise)
         self.sweep()
-        (self.lab.scratch / "source").write_bytes(submission.source)
-        compiler = ["cc", *prebuilt.FLAGS, "-Werror=implicit-function-declaration", "-iquote", "/kit",
-                    "-iquote", "/kit/common", "-iquote", "/kit/common/core", "-o", name,
-                    f"{name}.c", "/kit/common.o", *catalog.libraries(name)]
-        job = self.lab.client.start([*SHELL, FRESH_FOLDER, f"{name}.c", *self._confined(compiler)],
-                                    env={"PATH": "/usr/bin:/bin", "LANG": "C"})
+        (self.lab.scratch / "source").write_bytes(source)
+        library = ["-iquote", "/kit", "-iquote", "/kit/common", "-iquote", "/kit/common/core",
+                   "/kit/common.o" if exercise.broken else "/kit/core.o"]
+        compiler = ["cc", *prebuilt.FLAGS, "-Werror=implicit-function-declaration", "-o", name,
+                    f"{name}.c", *(library if exercise.core else []), *catalog.libraries(name),
+                    "-pthread"]
+        hidden = [] if exercise.core else ["/kit/common"]
+        job = self.lab.client.start(
+            [*SHELL, FRESH_FOLDER, f"{name}.c", *self._confined(compiler, self._hidden + hidden)],
+            env={"PATH": "/usr/bin:/bin", "LANG": "C"})
         in_time = job.ended(BUILD_SECONDS)
         result = stop(job)
         return Result(result.status, result.stdout, result.stderr, not in_time)
 
-    def start_student(self, lesson: str, seed: int, args: Argv, sink: Sink) -> Job:
-        argv = self._checked(seed, f"{COMMON_GROUND}/{self.student_trace.name}", f"./{lesson}")
-        return self.lab.client.start(self._confined([*argv, *args]), cwd="/work", sink=sink, env={
-            "PATH": "/usr/bin:/bin", "HOME": "/tmp", "VERBCHECK_SHARE": COMMON_GROUND})
+    def _provide_peer(self, exercise: Exercise) -> None:
+        if exercise.peer not in self._peers:
+            folder = f"peer-{len(self._peers)}"
+            (self.lab.scratch / folder).mkdir()
+            prebuilt.build_peer(exercise, self.lab.scratch / folder / exercise.program)
+            self.lab.server.check([*SHELL, f"cp -r /lab/{folder} /; chmod -R a+rX /{folder}"])
+            self._peers[exercise.peer] = f"/{folder}/{exercise.program}"
 
-    def start_reference(self, lesson: str, seed: int, args: Argv) -> Job:
-        argv = self._checked(seed, f"/lab/{self.reference_trace.name}", f"/reference/{lesson}")
-        return self.lab.server.start(self._confined([*argv, "--json", *args], hide=False),
-                                     env={"VERBCHECK_SHARE": COMMON_GROUND})
+    def start_student(self, exercise: Exercise, copy: int, args: Argv, sink: Sink) -> Job:
+        argv = [*VERBCHECK, *STRICT, "--trace", f"{COMMON_GROUND}/{self.student_trace(copy).name}",
+                f"./{exercise.program}", *args]
+        return self.lab.client.start(
+            self._confined(argv, self._hidden), cwd="/work", sink=sink,
+            env={"PATH": "/usr/bin:/bin", "HOME": "/tmp", "VERBCHECK_SHARE": COMMON_GROUND})
 
-    def start_further_client(self, lesson: str, args: Argv) -> Job:
-        """Unchecked, and beside the reference: it is only there to compete."""
-        return self.lab.server.start(self._confined([f"/reference/{lesson}", *args], hide=False))
+    def start_peer(self, exercise: Exercise, tamper: str, args: Argv) -> Job:
+        strict, report = (STRICT, ["--json"]) if exercise.broken else ([], [])
+        argv = [*VERBCHECK, *strict, "--trace", f"/lab/{self.peer_trace.name}",
+                self._peers[exercise.peer], *report, *args]
+        return self.lab.server.start(self._confined(argv, []),
+                                     env={"VERBCHECK_SHARE": COMMON_GROUND, "TAMPER": tamper})
 
-    @staticmethod
-    def _checked(seed: int, trace: str, program: str) -> list[str]:
-        return ["/kit/bin/verbcheck", "--strict", "--seed", str(seed), "--trace", trace, program]
+    def start_further_client(self, exercise: Exercise, args: Argv) -> Job:
+        """Unchecked, and beside the peer: it is only there to compete."""
+        return self.lab.server.start(self._confined([self._peers[exercise.peer], *args], []))
+
+    def activity(self, exercise: Exercise) -> Activity:
+        """Of all the threads of the student's program, over one second."""
+        result = self.lab.client.run([*SHELL, MEASURE, f"/work/{exercise.program}"])
+        try:
+            (cpu, runs, then), (cpu_now, runs_now, now) = (
+                map(float, line.split()) for line in result.stdout.splitlines())
+        except ValueError as error:
+            raise LabError(f"cannot measure the program's use of the CPU: {result.output}") from error
+        return Activity((cpu_now - cpu) / 1e9 / (now - then), round((runs_now - runs) / (now - then)))
 
     def is_littered(self) -> bool:
         """Whether the common ground holds more than verbcheck's few files, of limited size."""
         try:
             with os.scandir(self._ground) as entries:
-                return any(count >= 8 or entry.is_dir(follow_symlinks=False)
+                return any(count >= 16 or entry.is_dir(follow_symlinks=False)
                            for count, entry in enumerate(entries))
         except OSError:
             return True
@@ -144,10 +196,11 @@ class Sandbox:
         emptied, because a guest would remember a mode that a program had given it."""
         system.output(["chmod", "-R", "u+rwx", self._ground])
         system.output(["rm", "-rf", self._ground])
-        self._ground = self.lab.scratch / f"ground-{next(self._runs)}"
+        self._runs += 1
+        self._ground = self.lab.scratch / f"ground-{self._runs}"
         self._ground.mkdir()
         self._ground.chmod(0o777)
         with contextlib.suppress(OSError):  # in a container, root may have no other user to give
             os.chown(self._ground, self._uid, -1)
-        self.reference_trace.write_bytes(b"")
-        self.reference_trace.chmod(0o666)
+        self.peer_trace.write_bytes(b"")
+        self.peer_trace.chmod(0o666)

@@ -5,9 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import catalog
-from ..catalog import Broken
 from . import untrusted
+from .exercises import Exercise
 
 MARKER = "exercise.json"
 FORMAT = "verbslab-exercise"
@@ -26,15 +25,15 @@ class Rejected(Exception):
 
 @dataclass(frozen=True)
 class Submission:
-    exercise: Broken
+    exercise: Exercise
     source: bytes
 
 
-def marker(broken: Broken) -> str:
-    return json.dumps({"format": FORMAT, "version": VERSION, "exercise": broken.name}) + "\n"
+def marker(name: str) -> str:
+    return json.dumps({"format": FORMAT, "version": VERSION, "exercise": name}) + "\n"
 
 
-def _named_exercise(folder: Path) -> Broken:
+def _named_exercise(folder: Path, known: list[Exercise]) -> Exercise:
     advice = ("Name a folder that `verbslab exercise` wrote, or say which exercise it is with "
               "--exercise NAME.")
     try:
@@ -48,9 +47,9 @@ def _named_exercise(folder: Path) -> Broken:
     if fields.get("version") != VERSION:
         raise Rejected(f"{MARKER} has version {fields.get('version')!r:.20}, and this verbslab "
                        f"reads version {VERSION}", "Mark it with the verbslab that wrote it.")
-    for broken in catalog.exercises():
-        if broken.name == fields.get("exercise"):
-            return broken
+    for exercise in known:
+        if fields.get("exercise") in exercise.names:
+            return exercise
     raise Rejected(f"{MARKER} names an unknown exercise, {fields.get('exercise')!r:.60}",
                    "`verbslab exercise --list` shows the names. Choose one with --exercise NAME.")
 
@@ -62,12 +61,12 @@ def _for_compiler(data: bytes) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
 
 
-def read(folder: Path, exercise: Broken | None = None) -> Submission:
+def read(folder: Path, known: list[Exercise], exercise: Exercise | None = None) -> Submission:
     """`exercise` overrules the folder's own word."""
     if not os.path.isdir(folder):
         raise Rejected("it is not a folder", "Name the exercise's folder. Unpack an archive first.")
-    exercise = exercise or _named_exercise(folder)
-    name = f"{exercise.lesson}.c"
+    exercise = exercise or _named_exercise(folder, known)
+    name = f"{exercise.program}.c"
     try:
         return Submission(exercise, _for_compiler(untrusted.read(folder / name, LARGEST_FILE)))
     except untrusted.Unreadable as error:

@@ -17,8 +17,11 @@ class Summary:
     findings: list[str] = field(default_factory=list)
     bytes_posted: int = 0  #: on the send queue
     most_outstanding: int = 0  #: on any one queue
+    most_in_flight: int = 0  #: READs and WRITEs, on any one QP
+    sends_with_no_receive: int = 0
     shared_wr_id: int | None = None  #: of two sends that were outstanding together
-    _sends: dict[int, list[int]] = field(default_factory=dict)  #: by QP
+    #: By QP, oldest first: the wr_id, and whether it is a READ or a WRITE.
+    _sends: dict[int, list[tuple[int, bool]]] = field(default_factory=dict)
 
     def take(self, event: dict[str, Any]) -> None:
         if event["event"] == "state":
@@ -31,15 +34,17 @@ class Summary:
             depth = int(event["sq_depth" if event["queue"] == "sq" else "rq_depth"])
             self.most_outstanding = max(self.most_outstanding, depth)
             if event["queue"] == "sq":
-                self._take_send(self._sends.setdefault(int(event["qpn"]), []), int(event["wr_id"]),
-                                int(event["bytes"]), depth)
+                self._take_send(event, depth)
 
-    def _take_send(self, sends: list[int], wr_id: int, size: int, depth: int) -> None:
-        self.bytes_posted += size
+    def _take_send(self, event: dict[str, Any], depth: int) -> None:
+        sends, wr_id = self._sends.setdefault(int(event["qpn"]), []), int(event["wr_id"])
+        self.bytes_posted += int(event["bytes"])
+        self.sends_with_no_receive += event["opcode"] == "SEND" and event.get("rq_depth") == 0
         del sends[:max(0, len(sends) - (depth - 1))]
-        if wr_id in sends:
+        if any(wr_id == earlier for earlier, _ in sends):
             self.shared_wr_id = wr_id
-        sends.append(wr_id)
+        sends.append((wr_id, event["opcode"] in ("READ", "WRITE", "WRITE_WITH_IMM")))
+        self.most_in_flight = max(self.most_in_flight, sum(one_sided for _, one_sided in sends))
 
 
 def summarise(file: Path) -> Summary:

@@ -1,75 +1,81 @@
-"""The runs that a submission has to pass."""
-import random
-import re
+"""One run that a submission has to pass. docs/own-exercises.md explains each field."""
+import argparse
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .. import catalog
-from ..catalog import Broken
+from .. import arguments
 
 ROLES = ["server", "client"]
-#: For --timeout. It replaces a header's, so that a busy machine fails nobody.
-PATIENCE = 10
-#: The reference stops for this many seconds, between spells of work. A program that sleeps
-#: instead of waiting is slow enough to meet them all, and the last outlasts any sleep that
-#: would get it through FEWEST_MESSAGES in time.
-PAUSES = (0.25, 0.5, 1.0, 2.0, 4.0)
-FEWEST_MESSAGES = 120
+MOST_COPIES = 4
+RUNNING = "running"
 
 
 @dataclass(frozen=True)
 class Trial:
     name: str
     role: str  #: the student's
-    seed: int  #: for verbcheck --strict
-    port: int
-    args: dict[str, tuple[str, ...]]  #: by role
-    seconds: float  #: the limit for the whole run
+    yours: tuple[str, ...] = ()
+    peer: tuple[str, ...] = ()
+    points: int = 0
+    seconds: float = 60  #: the limit for the whole run
     loss: float = 0
     delay: float = 0
-    pauses: tuple[float, ...] = ()
-    messages: int | None = None  #: when chosen here, and so far more than any queue should hold
-    clients: int = 1  #: all but one of them are the reference
+    status: str = "0"
+    copies: int = 1  #: of the student's client
+    in_flight: tuple[int, int] | None = None
+    sleeps: bool = False
+    same_output: bool = False
+    findings_allowed: bool = False
+    advice: str = ""
+    # The rest are for repairs, where the peer is the lesson. docs/extending.md explains them.
+    clients: int = 1  #: all but one of them are the peer
+    pauses: bool = False
+    tamper: str = ""
+    receive_first: bool = False
 
     @property
-    def patience(self) -> int:
-        """With loss, the handshake's TCP may have to try several times, seconds apart."""
-        return 2 * PATIENCE if self.loss else PATIENCE
-
-    @property
-    def other_role(self) -> str:
-        return ROLES[1 - ROLES.index(self.role)]
+    def messages(self) -> int | None:
+        return int(self.yours[self.yours.index("-n") + 1]) if "-n" in self.yours else None
 
 
-def _port(dice: random.Random) -> int:
-    return dice.randrange(10000, 30000)
+def read(name: str, role: str, section: Mapping[str, str]) -> Trial:
+    """Raises ValueError, with the field's name."""
+    fields = {key: " ".join(value.split()) for key, value in section.items()}
 
+    def words(key: str) -> tuple[str, ...]:
+        try:
+            return tuple(arguments.words(fields.pop(key, "")))
+        except argparse.ArgumentTypeError as error:
+            raise ValueError(f"{key}: {error}") from error
 
-def _as_in_the_task(broken: Broken, role: str, dice: random.Random) -> Trial:
-    given = broken.conditions
-    return Trial(f"as {role}, under the task's conditions", role, dice.getrandbits(31), _port(dice),
-                 {"server": given.args + given.server_args,
-                  "client": given.args + given.client_args}, 120, given.loss, given.delay,
-                 clients=given.clients)
+    def choice(key: str, *allowed: str) -> str:
+        if (value := fields.pop(key, allowed[0]).lower()) not in allowed:
+            raise ValueError(f"{key} must be {' or '.join(allowed)}, not '{value}'")
+        return value
 
+    def number(key: str, least: int, most: int) -> int:
+        value = fields.pop(key, str(least))
+        if not (value.isdecimal() and least <= int(value) <= most):
+            raise ValueError(f"{key} must be a whole number from {least} to {most}, not '{value}'")
+        return int(value)
 
-def _unforeseen(broken: Broken, role: str, dice: random.Random) -> Trial:
-    messages = FEWEST_MESSAGES + dice.randrange(40)
-    # -r is above --depth, so that read_loop's number of adverts does not hang on the depth.
-    ranges = catalog.settings(broken.lesson).get("ranges", "-s 16 5999, -r 6 9")
-    options = {"-n": messages, **{flag: dice.randint(int(least), int(most)) for flag, least, most
-                                  in re.findall(r"(-[\w-]+) (\d+) (\d+)", ranges)}}
-    extra = catalog.settings(broken.lesson).get("options", "").split()
-    if "--consumer-delay" in extra:
-        options["--consumer-delay"] = 0
-    words = tuple(str(word) for option in options.items() for word in option)
-    args = dict.fromkeys(ROLES, words)
-    if "--depth" in extra:  # the student's side asks for more than the two then agree on
-        args = {side: (*words, "--depth", "5" if side == role else str(dice.randint(2, 3)))
-                for side in ROLES}
-    return Trial(f"as {role}, with random parameters and a peer that pauses", role,
-                 dice.getrandbits(31), _port(dice), args, 60, pauses=PAUSES, messages=messages)
-
-
-def plan(broken: Broken, seed: int) -> list[Trial]:
-    dice = random.Random(seed)
-    return [make(broken, role, dice) for make in (_as_in_the_task, _unforeseen) for role in ROLES]
+    if role not in ROLES:
+        raise ValueError("role must be server or client")
+    both, flight = words("args"), words("in flight")
+    if flight and not (len(flight) == 2 and all(map(str.isdecimal, flight))):
+        raise ValueError("in flight must be two whole numbers, the least and the most")
+    trial = Trial(
+        name, role, both + words("yours"), both + words("peer"), number("points", 0, 1000),
+        loss=number("loss", 0, 50), delay=number("delay", 0, 1000),
+        status=choice("status", "0", "1", RUNNING),
+        copies=number("copies", 1, MOST_COPIES if role == "client" else 1),
+        in_flight=(int(flight[0]), int(flight[1])) if flight else None,
+        sleeps=choice("sleeps", "no", "yes") == "yes",
+        same_output=choice("output", "any", "same") == "same",
+        findings_allowed=choice("findings", "none", "allowed") == "allowed",
+        advice=fields.pop("next", ""), clients=number("clients", 1, 8),
+        pauses=choice("pauses", "no", "yes") == "yes", tamper=fields.pop("tamper", ""),
+        receive_first=choice("receive first", "no", "yes") == "yes")
+    if fields:
+        raise ValueError(f"there is no field '{next(iter(fields))}'")
+    return trial

@@ -9,6 +9,13 @@ class Unreadable(Exception):
     """The text says why, and names the file."""
 
 
+def within(data: bytes, name: str, limit: int) -> bytes:
+    if len(data) > limit:
+        size = f"{limit >> 10} KiB" if limit % (1 << 20) else f"{limit >> 20} MiB"
+        raise Unreadable(f"{name} is larger than {size}")
+    return data
+
+
 def read(file: Path, limit: int) -> bytes:
     """Only a plain file: a link could lead to someone else's, and a pipe could block for ever."""
     try:
@@ -21,9 +28,7 @@ def read(file: Path, limit: int) -> bytes:
     except OSError as error:
         raise Unreadable(f"there is no {file.name}" if error.errno == errno.ENOENT
                          else f"cannot read {file.name}: {error.strerror}") from error
-    if len(data) > limit:
-        raise Unreadable(f"{file.name} is larger than {limit >> 10} KiB")
-    return data
+    return within(data, file.name, limit)
 
 
 def printable(line: str) -> str:

@@ -85,7 +85,7 @@ class PairResult:
                        for label, side in self.sides.items())
 
 
-def _listens(host: Host) -> bool:
+def listens(host: Host) -> bool:
     """Whether anything on a guest listens, on TCP or through rdma_cm."""
     probe = "ss -Hltn | grep -q . || rdma resource show cm_id | grep -q LISTEN"
     return host.run(["sh", "-c", probe]).status == 0
@@ -95,7 +95,7 @@ def wait_until_listening(host: Host, server: Job) -> None:
     """Stock clients do not retry. A server that shows no sign gets its client all the same."""
     deadline = time.monotonic() + READY_SECONDS
     while not server.wait_for(LISTENING, 0.7) and not server.ended():
-        if time.monotonic() > deadline or _listens(host):
+        if time.monotonic() > deadline or listens(host):
             return
 
 
