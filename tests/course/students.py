@@ -3,8 +3,10 @@ import re
 import subprocess
 
 from verbslab import catalog, paths
-from verbslab.course import handout, project
+from verbslab.course import exercises, handout, project
 
+EXERCISES = exercises.load()
+#: Of the repairs, as the first release had them.
 NAMES = [broken.name for broken in catalog.exercises()]
 
 
@@ -15,9 +17,9 @@ def verbslab(*words, cwd=None, timeout=240):
 
 def hand_in(folder, name, change=lambda source: source):
     """Hands out the exercise, and saves change(its source) over it."""
-    broken = catalog.find(name)
-    project.write(folder, handout.files(broken))
-    file = folder / f"{broken.lesson}.c"
+    exercise = exercises.find(name, EXERCISES)
+    project.write(folder, handout.files(exercise))
+    file = folder / f"{exercise.program}.c"
     changed = change(file.read_text())
     file.write_bytes(changed if isinstance(changed, bytes) else changed.encode())
     return folder

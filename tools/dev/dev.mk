@@ -1,6 +1,6 @@
 # The tests, the linters and the long runs. ARGS goes to the program that does the work.
 .PHONY: test test-slow test-long test-programs released sanitized lint fuzz repeat bench soak depth-plot
-.PHONY: refresh-patches pictures tables
+.PHONY: mutate refresh-patches pictures tables
 
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 PYTEST = VERBSLAB_PROGRAMS=$(BUILD)/bin $(PYTHON) -m pytest -q
@@ -59,6 +59,10 @@ lint: ## run the linters, as CI does
 repeat: ## run each broken program 20 times on both kernels
 	@$(call prepare,lab,all)
 	@$(CHECK)repeat $(ARGS)
+
+mutate: ## spoil the lessons in small ways, and see that the marker fails them
+	@$(call prepare,lab,all)
+	@$(CHECK)mutate $(ARGS)
 
 bench: ## measure the lessons against their peers
 	@$(call prepare,test,all released checker-cost)

@@ -63,6 +63,7 @@ void process_start_watch(void)
         settings.strict = false;
         return;
     }
+    pthread_setname_np(thread, "verbcheck"); /* to tell it from the program's, as in gdb */
     pthread_detach(thread);
     watching = true;
 }

@@ -37,10 +37,10 @@ def kit() -> Path:
 
 def build_peer(exercise: Exercise, program: Path) -> None:
     rest = (["-include", str(TAMPER), str(kit() / "common.o"), *catalog.libraries(exercise.program)]
-            if exercise.broken else [str(kit() / "core.o"), "-libverbs", "-pthread"])
+            if exercise.broken else [str(kit() / "core.o"), "-libverbs"])
     done = subprocess.run([*COMPILER, "-iquote", str(paths.SOURCE / "common"), "-o", str(program),
-                           str(exercise.peer), *rest], capture_output=True, text=True,
-                          errors="replace")
+                           str(exercise.peer), *rest, "-pthread"],
+                          capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise UsageError(f"the exercise's peer does not compile, so nothing can be marked.\n"
                          f"{done.stderr}  Mend {exercise.peer}, and mark again.")

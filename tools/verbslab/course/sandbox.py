@@ -37,12 +37,13 @@ exec "$@"
 #: Twice: the nanoseconds that the program has run, how often it was scheduled, and the time.
 MEASURE = """
 for process in /proc/[0-9]*; do
-    [ $process/exe -ef "$0" ] && threads="$threads $process/task/*/schedstat"
+    [ $process/exe -ef "$0" ] && threads="$threads $process/task/*"
 done
 sample() {
     cpu=0 runs=0
     for thread in $threads; do
-        read -r ran _ count <$thread && cpu=$((cpu + ran)) runs=$((runs + count))
+        read -r name <$thread/comm && [ "$name" != verbcheck ] &&
+            read -r ran _ count <$thread/schedstat && cpu=$((cpu + ran)) runs=$((runs + count))
     done
     read -r now _ </proc/uptime
     echo $cpu $runs $now
@@ -173,7 +174,7 @@ class Sandbox:
         return self.lab.server.start(self._confined([self._peers[exercise.peer], *args], []))
 
     def activity(self, exercise: Exercise) -> Activity:
-        """Of all the threads of the student's program, over one second."""
+        """Of the student's threads, without verbcheck's, over one second."""
         result = self.lab.client.run([*SHELL, MEASURE, f"/work/{exercise.program}"])
         try:
             (cpu, runs, then), (cpu_now, runs_now, now) = (

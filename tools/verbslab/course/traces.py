@@ -19,6 +19,7 @@ class Summary:
     most_outstanding: int = 0  #: on any one queue
     most_in_flight: int = 0  #: READs and WRITEs, on any one QP
     sends_with_no_receive: int = 0
+    unsignaled: int = 0
     shared_wr_id: int | None = None  #: of two sends that were outstanding together
     #: By QP, oldest first: the wr_id, and whether it is a READ or a WRITE.
     _sends: dict[int, list[tuple[int, bool]]] = field(default_factory=dict)
@@ -39,7 +40,8 @@ class Summary:
     def _take_send(self, event: dict[str, Any], depth: int) -> None:
         sends, wr_id = self._sends.setdefault(int(event["qpn"]), []), int(event["wr_id"])
         self.bytes_posted += int(event["bytes"])
-        self.sends_with_no_receive += event["opcode"] == "SEND" and event.get("rq_depth") == 0
+        self.sends_with_no_receive += "SEND" in event["opcode"] and event.get("rq_depth") == 0
+        self.unsignaled += not event["signaled"]
         del sends[:max(0, len(sends) - (depth - 1))]
         if any(wr_id == earlier for earlier, _ in sends):
             self.shared_wr_id = wr_id

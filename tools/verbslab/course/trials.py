@@ -32,6 +32,8 @@ class Trial:
     pauses: bool = False
     tamper: str = ""
     receive_first: bool = False
+    outstanding: int = 0  #: at most, in one queue; 0 for no limit
+    unsignaled: int = 0  #: at least
 
     @property
     def messages(self) -> int | None:
@@ -75,7 +77,8 @@ def read(name: str, role: str, section: Mapping[str, str]) -> Trial:
         findings_allowed=choice("findings", "none", "allowed") == "allowed",
         advice=fields.pop("next", ""), clients=number("clients", 1, 8),
         pauses=choice("pauses", "no", "yes") == "yes", tamper=fields.pop("tamper", ""),
-        receive_first=choice("receive first", "no", "yes") == "yes")
+        receive_first=choice("receive first", "no", "yes") == "yes",
+        outstanding=number("outstanding", 0, 1 << 24), unsignaled=number("unsignaled", 0, 1 << 24))
     if fields:
         raise ValueError(f"there is no field '{next(iter(fields))}'")
     return trial

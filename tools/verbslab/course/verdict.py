@@ -19,8 +19,8 @@ ROUTINE = re.compile(r"(?m)^.*(waiting for a client|; retrying|both (sides )?use
 LESSON = re.compile(r"(?m)^ +lesson: .*")
 #: At the peer, these lines under a finding point into a file that the student has not got.
 PLACES = re.compile(r"(?m)^ +(call:|earlier:|from) .*")
-#: In one second of waiting. verbcheck's own thread accounts for a few wakeups.
-MOST_IDLE_CPU, MOST_IDLE_WAKEUPS = 0.25, 40
+#: In one second of waiting. A timer that wakes a few times is no polling.
+MOST_IDLE_CPU, MOST_IDLE_WAKEUPS = 0.25, 25
 
 Complaint = tuple[str, str] | None  #: the problem, and advice
 
@@ -132,10 +132,12 @@ def _shortcut(outcome: Outcome, trial: Trial) -> Complaint:
     if trial.clients == 1 and moved < report["bytes"]:  # further clients are not traced
         return (f"it reported {report['bytes']} bytes, but only {moved} were posted",
                 "Every message has to be transferred.")
-    if trial.pauses and trace.most_outstanding >= report["iters"] // 2:
-        return (f"it had {trace.most_outstanding} requests outstanding in one queue, in a run of "
-                f"{report['iters']} messages",
+    if 0 < trial.outstanding < trace.most_outstanding:
+        return (f"it had {trace.most_outstanding} requests outstanding in one queue",
                 "A longer queue only puts the failure off. Keep within -r and --depth.")
+    if trace.unsignaled < trial.unsignaled:
+        return (f"it left only {trace.unsignaled} requests unsignaled",
+                "Each step has to do what its name says.")
     if trace.shared_wr_id is not None:
         return (f"two outstanding sends had the same wr_id, {trace.shared_wr_id}",
                 "Their completions could not be told apart if they failed.")

@@ -1,0 +1,247 @@
+"""For each exercise, repairs that are wrong and repairs that are right in an unusual way.
+
+Each is a list of replacements, old text then new, in the lesson or in the broken program,
+without their comments. A wrong one comes with what its mark has to say.
+"""
+import subprocess
+from dataclasses import dataclass
+
+from verbslab import catalog, paths
+from verbslab.course import comments
+
+RELEASED = paths.SOURCE / "tests/released"
+
+
+@dataclass(frozen=True)
+class Repair:
+    exercise: str
+    title: str
+    start: object
+    edits: tuple
+    says: str = ""  # a pattern for "CHECK: PROBLEM"; empty if it is right
+
+    def source(self):
+        text = self.start(catalog.find(self.exercise))
+        for old, new in zip(self.edits[::2], self.edits[1::2]):
+            assert old in text, f"{self.exercise} no longer has {old!r}: adapt '{self.title}'"
+            text = text.replace(old, new)
+        return text
+
+
+def lesson(program):
+    return comments.strip(catalog.lesson_file(program.lesson).read_text(), False)
+
+
+def broken(program):
+    return comments.strip(program.source(), False)
+
+
+def released(program):
+    return (RELEASED / program.lesson / f"{program.lesson}.c").read_text()
+
+
+def released_too_deep(_):
+    return subprocess.check_output(
+        ["awk", "-f", paths.SOURCE / "tools/apply-patch.awk", "read_loop/mistakes/too_deep.patch",
+         "read_loop/read_loop.c"], cwd=RELEASED, text=True)
+
+
+TOP = "static const struct lesson lesson"
+
+
+def on_top(text):
+    return TOP, f"#include <poll.h>\n#include <string.h>\n{text}\n{TOP}"
+
+
+def sleep_before(call, milliseconds):
+    return on_top(f"#define {call}(...) (poll(0, 0, {milliseconds}), {call}(__VA_ARGS__))")
+
+
+NO_CHECK = on_top("#define payload_check(bytes, size, number) ((void)(number), true)")
+NOT_NOTICED = "a wrong byte: the peer's data was wrong"
+ALL = []
+
+
+def about(exercise):
+    """Returns the functions that add a wrong and a right repair of it."""
+    def add(title, says, start, *edits):
+        ALL.append(Repair(exercise, title, start, edits, says))
+    return add, lambda title, start, *edits: add(title, "", start, *edits)
+
+
+wrong, right = about("pingpong_broken")
+REPOST = "return post_receive(wc->wr_id);"
+USED = on_top("static uint64_t used;")
+wrong("reposts after the reply", "least -s and -r: .*(no receive posted|recv-starved)", lesson,
+      *USED, REPOST, "return (used = wc->wr_id);",
+      "!post_send(round)", "!post_send(round) || (used && !post_receive(used))")
+wrong("a longer queue", "outstanding in one queue", broken, "c.run.rx_depth", "1000")
+wrong("no check of the data", NOT_NOTICED, lesson, *NO_CHECK)
+wrong("checks only the start of the data", NOT_NOTICED, lesson,
+      "wc->wr_id), c.run.size, received)", "wc->wr_id), c.run.size > 64 ? 64 : 1, received)")
+right("reposts just before each send", lesson, *USED, REPOST, "return (used = wc->wr_id);",
+      "!post_send(round)", "(used && !post_receive(used)) || !post_send(round)")
+
+wrong, right = about("pingpong_overpost")
+wrong("ignores the refusals", "rq-overflow|buffer-overlap", broken,
+      'return error == 0 || post_failed("ibv_post_recv", error);', "return error >= 0;")
+wrong("a receive queue of 500", "large -r: .*rq-overflow", lesson,
+      ".recv_queue = c.run.rx_depth", ".recv_queue = 500")
+right("posts no more than the run needs", lesson,
+      REPOST, "return received + c.run.rx_depth > c.run.iters || post_receive(wc->wr_id);")
+
+wrong, right = about("pingpong_one_completion")
+wrong("sleeps so that the order is right", "task's conditions", broken,
+      *sleep_before("connection_wait", 5))
+right("tells them apart by opcode", lesson, "wc.wr_id == SEND_BUFFER ?",
+      "wc.status == IBV_WC_SUCCESS && wc.opcode == IBV_WC_SEND ?")
+
+wrong, right = about("pingpong_lost_wakeup")
+SLEEP = "        if (!connection_sleep"
+ARM = "        if (ibv_req_notify_cq"
+wrong("polls busily despite -e", "idle: it does not sleep", broken,
+      "if (ibv_req_notify_cq(c.cq, 0) != 0)", "if (false)", SLEEP, "if (false && !connection_sleep")
+wrong("polls every millisecond", "idle: it does not sleep", broken,
+      *on_top("#define connection_sleep(...) (poll(0, 0, 1) == 0)\n"
+              "#define ibv_req_notify_cq(...) 0"))
+wrong("polls before arming only", "missed-wakeup|lost wakeup", broken,
+      ARM, f"if ((count = ibv_poll_cq(c.cq, 1, wc))) break;\n{ARM}")
+right("polls between arming and sleeping", broken,
+      SLEEP, f"if ((count = ibv_poll_cq(c.cq, 1, wc))) break;\n{SLEEP}")
+
+wrong, right = about("read_loop_broken")
+wrong("a window of 2", "buffer-overlap|sq-overflow", lesson, "c.done + depth,", "c.done + 2,")
+wrong("a window of 2 at most", "deep window.*at most 2 READs", lesson,
+      "c.done + depth,", "c.done + MIN(depth, 2),")
+wrong("a window of 16 at most", "deep window.*at most 16 READs", lesson,
+      "c.done + depth,", "c.done + MIN(depth, 16),")
+wrong("no check of the data", NOT_NOTICED, lesson, *NO_CHECK)
+right("a whole window, then the next", lesson,
+      "MIN(c.done + depth, c.run.iters)",
+      "posted > c.done ? posted : MIN(c.done + depth, c.run.iters)")
+
+wrong, right = about("read_loop_stale_wc")
+wrong("a sleep before the poll", "wrong data|failed", broken, *sleep_before("ibv_poll_cq", 50))
+right("polls until there is one", broken, *on_top("""
+    static int poll_until_there(struct ibv_cq *cq, int most, struct ibv_wc *wc)
+    {
+        int count;
+        while ((count = ibv_poll_cq(cq, most, wc)) == 0)
+            poll(0, 0, 1);
+        return count;
+    }
+    #define ibv_poll_cq poll_until_there"""))
+
+wrong, right = about("read_loop_past_end")
+wrong("reads the first buffer every time", "wrong data", lesson,
+      "messages[number % adverts]", "messages[0]")
+wrong("reads the first buffer, and expects that", "wrong byte", lesson,
+      "messages[number % adverts]", "messages[0]", "c.done % adverts + 1", "1")
+right("adds the offset to the first buffer's address", lesson, "be64toh(advert->addr)",
+      "be64toh(messages[0].advert.addr) + number % adverts * c.run.size")
+
+wrong, right = about("read_loop_too_deep")
+wrong("a depth that suits only the task", "read-depth", lesson,
+      "rd_atomic = (uint8_t)depth", "rd_atomic = 16")
+wrong("the reader is cut to 1 as well", "read-depth", broken,
+      ".max_rd_atomic = (uint8_t)depth", ".max_rd_atomic = 1")
+wrong("the released exercise, untouched", "read-depth", released_too_deep)
+right("serves as many as the device can", lesson, ".max_dest_rd_atomic = (uint8_t)depth",
+      ".max_dest_rd_atomic = c.mine.max_qp_rd_atom")
+right("the released lesson", released)
+
+wrong, right = about("write_notify_broken")
+wrong("a sleep longer than the reader's", "recv-starved|RNR|overwritten", broken,
+      *sleep_before("ibv_post_send", 40))
+wrong("one page at a time", "deep window.*at most 1 READs", lesson,
+      "posted - c.done < depth", "posted == c.done || posted >= c.run.iters")
+wrong("no check of the data", NOT_NOTICED, lesson, *NO_CHECK)
+right("grants each credit at once", lesson, "2 * credits >= depth", "true")
+
+wrong, right = about("write_notify_early_reuse")
+wrong("16 notices", "largest --depth: .*(buffer-changed|wrong notice)", lesson,
+      "&outbox[slot]", "&outbox[slot % 16]")
+right("inline notices", broken, "= IBV_SEND_SIGNALED,\n", "= IBV_SEND_SIGNALED | IBV_SEND_INLINE,\n",
+      ".send_queue = ", ".inline_bytes = 16, .send_queue = ")
+
+wrong, right = about("write_notify_cq_overrun")
+CQ = ".completion_queue = send_queue + depth"
+wrong("a CQ of 100", "largest --depth: .*cq-", lesson, CQ, ".completion_queue = 100")
+wrong("no room for flushed requests", "cq-", lesson, CQ, ".completion_queue = depth + 1")
+right("a CQ with room to spare", lesson, CQ, ".completion_queue = 4 * depth + 10")
+
+wrong, right = about("write_notify_never_signal")
+wrong("signals every 8th page", "sq-overflow|never-signaled|timed out|hung", lesson,
+      "= IBV_SEND_SIGNALED,\n", "= page % 8 == 0 || page == total ? IBV_SEND_SIGNALED : 0,\n")
+right("signals everything", lesson, ".next = &send,", ".send_flags = IBV_SEND_SIGNALED, .next = &send,")
+
+wrong, right = about("write_notify_shared_wr_id")
+wrong("a sleep before the abort", "wr.id", broken, *sleep_before("connection_stop", 2000))
+wrong("every WRITE has wr_id 0", "wr.id", lesson, ".wr_id = sends.posted + 1", ".wr_id = 0")
+right("the released lesson", released)
+
+wrong, right = about("write_notify_error_opcode")
+wrong("takes every failure for a receive", "not outstanding|timed out", broken,
+      "wc->opcode == IBV_WC_RECV", "wc->status != IBV_WC_SUCCESS || wc->opcode == IBV_WC_RECV")
+wrong("does not drain", "abort-after|task's conditions", broken, " && drain();", ";")
+right("shifts the bit down", broken, "wc->opcode == IBV_WC_RECV", "wc->wr_id >> 63")
+
+wrong, right = about("file_stream_broken")
+wrong("a receive for every chunk, up front", "outstanding in one queue", broken,
+      "run.is_server ? run.depth : 2", "run.is_server ? 2000 : 2")
+wrong("no check of the sum", NOT_NOTICED, lesson, "sizeof sum) == 0 ||", "sizeof sum) == 0 || 1 ||")
+right("reposts when it grants the credits", broken, "    credits = 0;\n",
+      "for (; credits > 0; credits--)\nif (!post_receive())\nreturn false;\n")
+
+wrong, right = about("cm_echo_broken")
+wrong("uses its own terms", "its own -s and -n", broken,
+      "await_message(be64toh(terms->size)", "await_message(run.size",
+      "round < be64toh(terms->count)", "round < run.iters")
+wrong("never acknowledges", "verbcheck found", broken, "rdma_ack_cm_event(event);", "")
+wrong("no check of the data", NOT_NOTICED, lesson, *NO_CHECK)
+right("keeps the copy in a static", broken, "copy->terms = event->param.conn.private_data;",
+      "{ static struct terms kept; if (wanted != RDMA_CM_EVENT_ESTABLISHED || !run.is_server)\n"
+      "copy->terms = memcpy(&kept, event->param.conn.private_data, sizeof kept); }")
+
+wrong, right = about("many_clients_broken")
+wrong("more buffers", "outstanding in one queue", broken,
+      "    size_t bytes = ", "run.rx_depth += 40;\nsize_t bytes = ")
+wrong("no check of the data", NOT_NOTICED, lesson, *NO_CHECK)
+right("gives back first, and notes the goodbye then", lesson,
+      "c->said_goodbye = true;\n        return give_back(buffer);",
+      "return c->said_goodbye = give_back(buffer);")
+
+wrong, right = about("atomics_broken")
+ADD = "    word += amount;\n    return copy(IBV_WR_RDMA_WRITE, offsetof(struct shared, counter));"
+SWAP = ("static bool add_to_counter",
+        "static bool compare_and_swap(size_t, uint64_t, uint64_t);\nstatic bool add_to_counter")
+wrong("a compare-and-swap that is not repeated", "the counter is", broken, *SWAP,
+      ADD, "return compare_and_swap(0, word, word + amount);")
+wrong("a pause between additions", "the counter is", broken, ADD, f"pause_for(MILLISECOND);\n{ADD}")
+right("a compare-and-swap in a loop", broken, *SWAP, ADD,
+      "for (uint64_t seen = word; compare_and_swap(0, seen, seen + amount); seen = word)\n"
+      "if (word == seen)\nreturn true;\nreturn false;")
+
+wrong, right = about("datagram_broken")
+AGAIN = "if (!sending && !post_send("
+wrong("sends again only twice", "no answer", lesson,
+      AGAIN, "if (waited_ms <= 30 && !sending && !post_send(")
+wrong("no check of the data", NOT_NOTICED, lesson, *NO_CHECK)
+right("sends again at a fixed interval", lesson, "MIN(2 * wait_ms, 500)", "100")
+
+wrong, right = about("message_rate_broken")
+EVERY = "m.signal_every = MAX(m.window / 4, 1);"
+wrong("signals every 16th", "timed out", lesson, EVERY, "m.signal_every = 16;")
+wrong("signals once in a window", "timed out", lesson, EVERY, "m.signal_every = m.window;")
+wrong("signals everything", "unsignaled", lesson, EVERY, "m.signal_every = 1;")
+wrong("no check of the data", NOT_NOTICED, lesson, *NO_CHECK)
+right("signals twice in a window", lesson, EVERY, "m.signal_every = (m.window + 1) / 2;")
+
+wrong, right = about("kv_store_broken")
+WHOLE = "entry->sum == sum_of(entry)"
+wrong("reads only when its PUT is answered", "wrong data", broken,
+      "    for (uint64_t deadline", "if (!await(RECEIVE_ID))\nreturn false;\nfor (uint64_t deadline")
+wrong("tries ten times, then believes it", "wrong data", lesson,
+      WHOLE, f"{WHOLE} || torn % 10 == 9")
+wrong("no check of the data", NOT_NOTICED, lesson, *NO_CHECK)
+right("pauses before it reads again", lesson, "torn++)", "torn++, pause_for(MILLISECOND))")
