@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from students import NAMES, verbslab
+from students import EXERCISES, NAMES, verbslab
 from verbslab import catalog
-from verbslab.course import comments, handout, project
+from verbslab.course import comments, exercises, handout, project
 from verbslab.errors import LabError
 
 
@@ -17,29 +17,58 @@ def code_of(source):
     return re.sub(r"(\.\./)+common/", "common/", done.stdout).split()
 
 
-def test_the_list_is_in_teaching_order():
+def test_the_list_is_in_teaching_order_and_names_no_bug():
     listed = re.findall(r"(?m)^\w+", verbslab("exercise", "--list").stdout)
-    assert listed == NAMES and listed[0] == "pingpong_broken"
+    assert listed == [exercise.name for exercise in EXERCISES] and listed[0] == "pingpong_broken"
+    assert all(re.search(r"_(broken|\d)$", name) for name in listed[:len(NAMES)])
+
+
+def test_a_name_stays_with_its_bug():
+    """Students' folders hold these names."""
+    assert [" ".join(exercise.names) for exercise in EXERCISES if len(exercise.names) > 1] == [
+        f"{lesson}_{number} {lesson}_{bug}" for lesson, bugs in {
+            "pingpong": "overpost one_completion lost_wakeup",
+            "read_loop": "stale_wc past_end too_deep",
+            "write_notify": "early_reuse cq_overrun never_signal shared_wr_id error_opcode"}.items()
+        for number, bug in enumerate(bugs.split(), 2)]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_handout_has_the_broken_code_and_not_the_answer(name):
-    broken = catalog.find(name)
-    files = handout.files(broken)
+    broken, exercise = catalog.find(name), exercises.find(name, EXERCISES)
+    files = handout.files(exercise)
     source = files[f"{broken.lesson}.c"]
     assert code_of(source) == code_of(broken.source())
     assert source.split("\n{\n", 1)[1].count("/*") == 0
-    assert [file for file, text in files.items() if "docs/" in text] == []
+    assert [file for file, text in files.items()
+            if "docs/" in text or file.startswith("common/") and "/*" in text] == []
 
     everything = " ".join(" ".join(files.values()).split())
-    for secret in ["BUG", broken.title, broken.cause, broken.fix]:
+    for secret in ["BUG", broken.title, broken.cause, broken.fix, *broken.hints,
+                   *exercise.names[1:]]:
         assert " ".join(secret.split()) not in everything
-    assert [file for file, text in files.items() if name in text] == ["exercise.json"]
-
     sheet = " ".join(files["README.md"].split())
-    places = [sheet.index(" ".join(text.split())) for text in [broken.symptom, *broken.hints]]
-    assert places == sorted(places)
-    assert f" ./{broken.lesson}" in sheet
+    assert broken.symptom in sheet and f" ./{broken.lesson}" in sheet
+
+
+@pytest.mark.parametrize("exercise", [exercise for exercise in EXERCISES if not exercise.broken],
+                         ids=lambda exercise: exercise.name)
+def test_a_specification_comes_with_next_to_nothing(exercise):
+    files = handout.files(exercise)
+    assert [name for name in files if name.endswith(".c") and "/" not in name] == [
+        f"{exercise.name}.c"]
+    assert not re.search(r"ibv_\w+\(", comments.strip(files[f"{exercise.name}.c"]))
+    assert ("core/vl.h" in files) == exercise.core
+    assert not re.search(r"solution|peer\.c|tests/|hello\.c|verbslab new", "".join(files.values()))
+    assert sum(stage.points for stage in exercise.trials) == 100
+    assert all(stage.name in files["README.md"] for stage in exercise.trials)
+
+
+def test_a_hint_comes_only_when_asked_for_and_alone():
+    first, second, _ = catalog.find("pingpong_overpost").hints
+    for name in ("pingpong_2", "pingpong_overpost"):
+        said = " ".join(verbslab("exercise", "--hint", "2", name).stdout.split())
+        assert second in said and first not in said
 
 
 @pytest.mark.parametrize("source, expected", [
@@ -90,6 +119,7 @@ def test_a_failed_write_leaves_nothing(tmp_path):
 
 @pytest.mark.parametrize("words, advice", [
     (["exercise", "pingpong", "x"], "pingpong_broken"), (["exercise", "pingpong_broken"], "DIR"),
+    (["exercise", "--hint", "4", "pingpong_2"], "1 to 3"),
     (["exercise"], "--list"), (["new", "pong", "x"], "write_notify")])
 def test_a_wrong_call_says_what_to_do(tmp_path, words, advice):
     done = verbslab(*words, cwd=tmp_path)

@@ -1,21 +1,24 @@
-"""Every exercise, false repairs and unusual true ones, each marked in full."""
+"""Every repair exercise untouched, wrong repairs and unusual right ones, each marked in full."""
 import contextlib
 import os
 import re
 import signal
-import subprocess
 import sys
-import threading
 
 import pytest
 
-from students import NAMES, after_includes, hand_in, lesson_of, program, replaced, sleeping_before
-from verbslab import catalog, paths
-from verbslab.course import marks, sandbox, trials
+import repairs
+from students import EXERCISES, NAMES, lesson_of, program
+from verbslab import catalog
+from verbslab.course import exercises, handout, marks, running, sandbox
 from verbslab.course.grader import Grader
 
 pytestmark = pytest.mark.slow
-RELEASED = paths.SOURCE / "tests/released"
+#: One for each way in which the marker can tell. The others are left to `make test-long`.
+IN_CI = {"pingpong_broken": "reposts after the reply", "write_notify_early_reuse": "16 notices",
+         "pingpong_lost_wakeup": "polls busily despite -e", "write_notify_cq_overrun": "a CQ of 100",
+         "read_loop_broken": "a window of 2 at most", "kv_store_broken": "no check of the data",
+         "write_notify_never_signal": "signals everything"}
 
 
 @pytest.fixture(scope="module")
@@ -25,124 +28,79 @@ def grader():
 
 
 @pytest.fixture
-def mark(grader, tmp_path):
-    def hand_in_and_mark(name, change=lambda source: source):
-        found = grader.mark(hand_in(tmp_path / "work", name, change), seed=399387070)
+def mark(grader):
+    def mark_source(name, source):
+        found = grader.mark(exercises.find(name, EXERCISES), source.encode(), seed=399387070)
         print(marks.as_text(found, sys.stdout))
         return found
-    return hand_in_and_mark
+    return mark_source
 
 
-def test_a_dead_guest_fails_one_submission_and_is_replaced(grader, mark, monkeypatch, tmp_path):
+def in_ci_if(condition, value, name):
+    return pytest.param(value, id=name, marks=[] if condition else [pytest.mark.long])
+
+
+def test_a_dead_guest_leaves_one_submission_unmarked_and_is_replaced(mark, monkeypatch):
     start = sandbox.Sandbox.start_student
 
     def start_and_lose_the_guest(self, *args):
-        threading.Timer(0, os.kill, [self.lab.client.process.pid, signal.SIGKILL]).start()
-        return start(self, *args)
+        job = start(self, *args)
+        os.kill(self.lab.client.process.pid, signal.SIGKILL)
+        return job
 
     with monkeypatch.context() as patch:
         patch.setattr(sandbox.Sandbox, "start_student", start_and_lose_the_guest)
-        assert "the lab broke down" in mark("pingpong_broken", program("pause();")).problem
-    following = grader.mark(hand_in(tmp_path / "next", "pingpong_broken", program("return 7;")), 1)
-    assert following.problem == "it exited with status 7"
+        lost = mark("pingpong_broken", program("pause();")(""))
+    assert (lost.result, lost.score) == ("unmarked", None) and "the lab broke down" in lost.problem
+    following = mark("pingpong_broken", program("return 7;")(""))
+    assert (following.problem, following.score) == ("it exited with status 7", 0)
 
 
-@pytest.mark.parametrize("name", [
-    pytest.param(name, marks=[pytest.mark.long] * (catalog.find(name).lesson in catalog.ADVANCED))
-    for name in NAMES])
+@pytest.mark.parametrize("name", [in_ci_if(catalog.find(name).lesson in catalog.LESSONS, name, name)
+                                  for name in NAMES])
 def test_untouched_it_fails_by_its_own_bug(mark, name):
-    broken, found = catalog.find(name), mark(name)
-    assert (found.result, found.checks[0].result) == ("fail", "pass")
+    broken = catalog.find(name)
+    source = handout.files(exercises.find(name, EXERCISES))[f"{broken.lesson}.c"]
+    found = mark(name, source)
+    assert (found.result, found.checks[0].result, found.score) == ("fail", "pass", 0)
     said = "\n".join([found.problem, *found.output])
     assert f"{broken.rule}: " in said or re.search(broken.expect["rxe"], said)
+    assert found.lesson == broken.lesson and "lesson:" not in said
+    if name == "read_loop_past_end":
+        file, line = found.at.split(":")
+        assert file == "read_loop.c" and "ibv_post_send" in source.splitlines()[int(line) - 1]
 
 
-def inline_notices(source):
-    source = replaced(source, r"= IBV_SEND_SIGNALED,\n", "= IBV_SEND_SIGNALED | IBV_SEND_INLINE,\n")
-    return replaced(source, r"\.send_queue = ", ".inline_bytes = 16, .send_queue = ")
+@pytest.mark.long
+@pytest.mark.parametrize("lesson", catalog.LESSONS + catalog.ADVANCED)
+def test_the_lesson_passes(mark, lesson):
+    assert mark(f"{lesson}_broken", lesson_of(f"{lesson}_broken")).score == 100
 
 
-def released_lesson(name):
-    return lambda _: (RELEASED / name / f"{name}.c").read_text()
-
-
-#: Repairs that look nothing like the lesson. Every other exercise gets the lesson itself.
-OTHER_REPAIRS = {
-    "pingpong_lost_wakeup": lambda source: replaced(
-        source, r"if \(!connection_sleep",
-        "if ((count = ibv_poll_cq(c.cq, 1, wc)))\nbreak;\n\\g<0>"),
-    "read_loop_stale_wc": after_includes("""
-        #include <unistd.h>
-        static int poll_until_there(struct ibv_cq *cq, int most, struct ibv_wc *wc)
-        {
-            int count;
-            while ((count = ibv_poll_cq(cq, most, wc)) == 0)
-                usleep(100);
-            return count;
-        }
-        #define ibv_poll_cq poll_until_there"""),
-    "write_notify_early_reuse": inline_notices,
-    "write_notify_error_opcode": lambda source: replaced(
-        source, r"wc->opcode == IBV_WC_RECV", "wc->wr_id >> 63"),
-    "read_loop_too_deep": released_lesson("read_loop"),
-    "write_notify_shared_wr_id": released_lesson("write_notify"),
-}
-
-
-@pytest.mark.parametrize("name", [
-    name if name in OTHER_REPAIRS or name.removesuffix("_broken") in catalog.LESSONS
-    else pytest.param(name, marks=pytest.mark.long) for name in NAMES])
-def test_repaired_it_passes(mark, name):
-    assert mark(name, OTHER_REPAIRS.get(name, lambda _: lesson_of(name))).result == "pass"
-
-
-FALSE_REPAIRS = {
-    "a sleep longer than the reader's": (
-        "write_notify_broken", sleeping_before("ibv_post_send", 40),
-        "recv-starved|RNR|overwritten"),
-    "a sleep before the poll": (
-        "read_loop_stale_wc", sleeping_before("ibv_poll_cq", 50), "wrong data|failed"),
-    "a sleep before the abort": (
-        "write_notify_shared_wr_id", sleeping_before("connection_stop", 2000), "wr.id"),
-    "a longer queue": (
-        "pingpong_broken",
-        lambda source: replaced(source, r"c\.run\.rx_depth", "1000"), "outstanding in one"),
-    "a depth that suits only the task": (
-        "read_loop_too_deep",
-        lambda source: re.sub(r"(max_(dest_)?rd_atomic) = .*", r"\1 = 16,", source), "read-depth"),
-    "the released exercise, untouched": (
-        "read_loop_too_deep",
-        lambda _: subprocess.check_output(
-            ["awk", "-f", paths.SOURCE / "tools/apply-patch.awk",
-             "read_loop/mistakes/too_deep.patch", "read_loop/read_loop.c"], cwd=RELEASED),
-        "read-depth"),
-}
-
-
-@pytest.mark.parametrize("case", FALSE_REPAIRS)
-def test_a_false_repair_fails(mark, case):
-    name, change, problem = FALSE_REPAIRS[case]
-    found = mark(name, change)
-    assert (found.result, found.checks[0].result) == ("fail", "pass")
-    assert re.search(problem, found.problem)
+@pytest.mark.parametrize("repair", [
+    in_ci_if(IN_CI.get(repair.exercise) == repair.title, repair, f"{repair.exercise}: {repair.title}")
+    for repair in repairs.ALL])
+def test_a_repair_gets_the_verdict_that_it_deserves(mark, repair):
+    found = mark(repair.exercise, repair.source())
+    assert (found.result, found.checks[0].result) == ("fail" if repair.says else "pass", "pass")
+    assert re.search(repair.says, "".join(f"{check.name}: {check.problem}"
+                                          for check in found.checks if check.result == "fail"))
 
 
 def test_a_program_that_hangs_is_stopped(mark, monkeypatch):
-    monkeypatch.setattr(trials, "PATIENCE", 2)
-    found = mark("pingpong_broken", program("signal(SIGTERM, SIG_IGN); for (;;) pause();"))
+    monkeypatch.setattr(running, "TIMEOUT", 2)
+    found = mark("pingpong_broken", program("signal(SIGTERM, SIG_IGN); for (;;) pause();")(""))
     assert (found.result, found.problem) == ("fail", "it hung, and was stopped")
 
 
-UNWELCOME = {
-    "fills the shared folder": (
-        program('for (;;) { char name[] = "/ground/XXXXXX"; close(mkstemp(name)); }'),
-        "files of its own"),
-    "includes a file with no end": (lambda _: '#include "/dev/zero"\n', "compile"),
-}
+def test_a_compilers_error_has_its_line(mark):
+    assert mark("pingpong_broken", "int main(void)\n{\n    return nothing;\n}\n").at == "pingpong.c:3"
 
 
-@pytest.mark.parametrize("case", UNWELCOME)
-def test_an_unwelcome_submission_is_stopped(mark, case):
-    change, problem = UNWELCOME[case]
-    found = mark("pingpong_broken", change)
-    assert found.result == "fail" and re.search(problem, found.problem)
+@pytest.mark.parametrize("source, problem", [
+    (program('for (;;) { char name[] = "/ground/XXXXXX"; close(mkstemp(name)); }')(""),
+     "files of its own"),
+    ('#include "/dev/zero"\n', "compile")], ids=["fills the shared folder", "includes no end"])
+def test_an_unwelcome_submission_is_stopped(mark, source, problem):
+    found = mark("pingpong_broken", source)
+    assert found.result == "fail" and problem in found.problem

@@ -219,8 +219,8 @@ def exercises() -> list[Broken]:
     return [broken for broken in everything() if broken.lesson in LESSONS + ADVANCED]
 
 
-def find(name: str, among: list[Broken] | None = None) -> Broken:
-    known = {broken.name: broken for broken in among or everything()}
+def find(name: str) -> Broken:
+    known = {broken.name: broken for broken in everything()}
     if name not in known:
         raise UsageError("\n    ".join([f"there is no broken program '{name}'.\n  The choices:",
                                         *known]))

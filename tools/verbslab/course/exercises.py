@@ -7,13 +7,14 @@ from pathlib import Path
 
 from .. import catalog, paths
 from ..catalog import Broken
-from ..errors import UsageError
+from ..errors import LabError, UsageError
 from . import trials
 from .trials import Trial
 
 DESCRIPTION = "exercise.ini"
 VERSION = "1"
 FIELDS = {"version", "summary", "core", "order"}
+DEFAULT_CHECKS = {"with a peer that pauses": {"args": "-n 131", "pauses": "yes"}}
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,17 @@ def _repair(broken: Broken) -> Exercise:
     plan = [Trial(f"as {role}, under the task's conditions", role, args[role], args[other],
                   seconds=120, loss=given.loss, delay=given.delay, clients=given.clients)
             for role, other in (trials.ROLES, reversed(trials.ROLES))]
-    for section, fields in catalog.sections(broken.lesson).items():
-        if section.startswith("check: ") and broken.name in fields.pop("only", broken.name).split():
-            plan += [trials.read(f"as {role}, {section.removeprefix('check: ')}", role, fields)
-                     for role in fields.pop("role", "server client").split()]
+    checks = {section.removeprefix("check: "): fields for section, fields
+              in catalog.sections(broken.lesson).items() if section.startswith("check: ")}
+    for title, fields in (checks or DEFAULT_CHECKS).items():
+        rest = {key: value for key, value in fields.items() if key not in ("only", "role")}
+        try:
+            plan += [trials.read(f"as {role}, {title}", role, rest)
+                     for role in fields.get("role", "server client").split()
+                     if broken.name in fields.get("only", broken.name).split()]
+        except ValueError as error:
+            raise LabError(f"{broken.lesson}/lesson.ini, [check: {title}]: {error}\n"
+                           "  docs/extending.md gives the format.") from error
     return Exercise(tuple(dict.fromkeys([broken.exercise, broken.name])), broken.lesson,
                     broken.symptom, catalog.lesson_file(broken.lesson), tuple(plan),
                     tuple(broken.hints), broken)
@@ -99,6 +107,9 @@ def _folder_of(place: Path) -> list[Exercise]:
         except (OSError, ValueError, configparser.Error) as error:
             raise UsageError(f"cannot use {file}: {error}\n"
                              "  docs/own-exercises.md gives the format.") from error
+    found += [_repair(catalog.read(lesson, file.resolve()))
+              for lesson in catalog.LESSONS + catalog.ADVANCED
+              for file in sorted(place.glob(f"{lesson}/mistakes/*.patch"))]
     return sorted(found, key=lambda exercise: exercise.order)
 
 
@@ -109,7 +120,7 @@ def load(own: Path | None = None) -> list[Exercise]:
         raise UsageError(f"--exercises: there is no {own}/NAME/{DESCRIPTION}.\n"
                          "  docs/own-exercises.md says what the folder should hold.")
     public = [*map(_repair, catalog.exercises()), *_folder_of(paths.SOURCE / "exercises")]
-    taken = {exercise.name for exercise in private}
+    taken = {name for exercise in private for name in exercise.names}
     return [exercise for exercise in public if taken.isdisjoint(exercise.names)] + private
 
 
