@@ -21,7 +21,9 @@ PATCHES := $(wildcard $(FOLDERS:%=%/mistakes/*.patch))
 # pingpong/mistakes/overpost.patch becomes pingpong_overpost.
 mistake_of = $(notdir $(subst /mistakes/,_,$(1:.patch=)))
 MISTAKES := $(call mistake_of,$(PATCHES))
-PROGRAMS := $(addprefix $(BUILD)/bin/,$(LESSONS) $(TWINS) $(MISTAKES))
+# exercises/echo_server/peer.c becomes echo_server_peer.
+PEERS := $(patsubst exercises/%/peer.c,%_peer,$(wildcard exercises/*/peer.c))
+PROGRAMS := $(addprefix $(BUILD)/bin/,$(LESSONS) $(TWINS) $(MISTAKES) $(PEERS))
 
 FEATURES := $(if $(filter yes,$(RDMACM)),-DHAVE_RDMACM)
 VERBS_LIBS := $(if $(FEATURES),-lrdmacm) -libverbs
@@ -69,6 +71,10 @@ $(call program_rule,$(call mistake_of,$(1)),$(BUILD)/mistakes/$(call mistake_of,
 endef
 $(foreach folder,$(FOLDERS),$(foreach patch,$(filter $(folder)/%,$(PATCHES)),\
     $(eval $(call mistake_rule,$(patch),$(folder)/$(notdir $(folder)).c))))
+
+# Without -g: a debugger would lead a student to the source of the program that marks them.
+$(BUILD)/bin/%_peer: exercises/%/peer.c exercises/peer.h $(BUILD)/common/core.o
+	$(call SHOW,build) $(COMPILE) -g0 -iquote common -o $@ $(filter-out %.h,$^) $(LDFLAGS) -libverbs
 
 $(BUILD)/bin/verbslab: tools/verbslab/launcher.in | $(BUILD)/settings
 	$(call SHOW,write) sed -e 's|@PROGRAMS@|.|' \
