@@ -214,10 +214,9 @@ static void procession(void)
 {
     for (int i = 0; i < 66; i++) {
         struct client c = join(MOST_BYTES, 32, 1);
-        c.size = 64; /* it may send less than it asked for */
-        talk(&c, 1, 1);
         leave(&c);
     }
+    one_message();
 }
 
 static void bad_terms(void)
