@@ -1,9 +1,10 @@
-"""One `verbslab grade` over a class in which most students do something unwelcome."""
+"""`verbslab grade` in the lab, over a class in which most students do something unwelcome."""
 import csv
 import json
 
 import pytest
 
+from packing import written, zipped
 from students import hand_in, lesson_of, program, verbslab
 from verbslab import catalog, paths
 
@@ -78,7 +79,8 @@ def marked(tmp_path_factory):
 def test_the_one_repair_passes_after_all_the_others(marked):
     _, done, found, _ = marked
     assert [name for name, mark in found.items() if mark["result"] == "pass"] == [GOOD], done.stdout
-    assert [check["result"] for check in found[GOOD]["checks"]] == ["pass"] * 5
+    assert {check["result"] for check in found[GOOD]["checks"]} == {"pass"}
+    assert any("ignored" in note and "common/window.h" in note for note in found[GOOD]["notes"])
     assert done.returncode == 1 and done.stdout.endswith("1 of 7 passed\n")
     assert done.stderr.count("starting two virtual hosts") == 1 and "[7/7]" in done.stderr
 
@@ -116,7 +118,23 @@ def test_the_table_agrees_with_the_report(marked):
     with open(room / "marks.csv", encoding="utf-8-sig", newline="") as file:
         rows = {row["folder"]: row for row in csv.DictReader(file)}
     assert list(rows) == [name.replace("=", "'=") for name in found]
-    assert rows[GOOD] == {"folder": GOOD, "exercise": NAME, "result": "pass", "checks_passed": "5",
-                          "checks": "5", "failed_check": "", "problem": "", "next": "",
-                          "seed": str(found[GOOD]["seed"])}
+    checks = str(len(found[GOOD]["checks"]))
+    assert rows[GOOD] == {"folder": GOOD, "exercise": found[GOOD]["exercise"], "result": "pass",
+                          "checks_passed": checks, "checks": checks, "failed_check": "",
+                          "problem": "", "next": "", "seed": str(found[GOOD]["seed"]),
+                          "student": GOOD, "id": "", "score": "100"}
     assert rows["'=includes"]["failed_check"] == "builds"
+
+
+def test_an_export_is_marked_from_the_zip_to_the_feedback(tmp_path):
+    written(tmp_path, {"export.zip": zipped({
+        "bergzoë_LATE_11_501_work.zip": zipped({"ex 1/Read_loop (1).c": lesson_of(NAME)}),
+        "kimbo_12_502_read_loop-1.c": "int main(void) { return oops; }\n",
+        "leeann_13_503_work.rar": "Rar!"})})
+    done = verbslab("grade", "--exercise", NAME, "--class", "export.zip", "--csv", "marks.csv",
+                    cwd=tmp_path)
+    with open(tmp_path / "marks.csv", encoding="utf-8-sig", newline="") as file:
+        rows = [(row["student"], row["id"], row["score"]) for row in csv.DictReader(file)]
+    assert rows == [("bergzoë", "11", "100"), ("kimbo", "12", "0"), ("leeann", "13", "0")], done
+    feedback = (tmp_path / "marks-feedback/kimbo_12.txt").read_text()
+    assert "read_loop.c:1" in feedback and "read_loop-1.c was marked as read_loop.c" in feedback

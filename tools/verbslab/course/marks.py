@@ -1,4 +1,5 @@
 """The mark of one submission, and its three forms: text, CSV and JSON."""
+import contextlib
 import csv
 import io
 import json
@@ -12,9 +13,12 @@ from .untrusted import printable
 
 FORMAT = "verbslab-marks"
 VERSION = 1
-COLUMNS = ["folder", "exercise", "result", "checks_passed", "checks", "failed_check", "problem",
-           "next", "seed"]
+FIRST_COLUMNS = ["folder", "exercise", "result", "checks_passed", "checks", "failed_check",
+                 "problem", "next", "seed"]  #: all that the first release wrote
+COLUMNS = [*FIRST_COLUMNS, "student", "id", "score"]
 PASS, FAIL, NOT_RUN, UNMARKED = "pass", "fail", "not run", "unmarked"
+_NOT_TEXT = re.compile(r"\s*[=+@-]|[\d\s.,:/%e-]*\d[\s%]*$|(true|false)$"
+                       r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ -]?\d+$", re.I)
 
 
 @dataclass
@@ -42,6 +46,8 @@ class Mark:
     lesson: str = ""
     notes: list[str] = field(default_factory=list)
     unmarked: bool = False  #: the lab failed, not the student
+    student: str = ""
+    id: str = ""
 
     @property
     def result(self) -> str:
@@ -84,7 +90,7 @@ def _cell(text: str) -> str:
     """An apostrophe keeps a spreadsheet from reading a formula, a number or a date. Where the
     separator is a semicolon, a cell can also begin after one."""
     text = re.sub(r';(?=[ "]*[=+@-])', ";'", printable(text))
-    return f"'{text}" if re.match(r"\s*[=+@-]|[\d\s.,:/%eE-]*\d[\s%]*$", text) else text
+    return f"'{text}" if _NOT_TEXT.match(text) else text
 
 
 def as_csv(marks: Sequence[Mark]) -> str:
@@ -92,14 +98,42 @@ def as_csv(marks: Sequence[Mark]) -> str:
     table = csv.writer(text)
     table.writerow(COLUMNS)
     for mark in marks:
-        failed = "".join(check.name for check in mark.checks if check.result == FAIL)
+        failed = next((check.name for check in mark.checks if check.result == FAIL), "")
+        # A spreadsheet keeps such a number as it is, and can then match it with a roster's.
+        number = mark.id if re.fullmatch("[1-9][0-9]{0,10}", mark.id) else _cell(mark.id)
         table.writerow([_cell(mark.folder), mark.exercise, mark.result,
                         sum(check.result == PASS for check in mark.checks), len(mark.checks),
-                        failed, _cell(mark.problem), _cell(mark.next), mark.seed])
+                        _cell(failed), _cell(mark.problem), _cell(mark.next), mark.seed,
+                        _cell(mark.student), number, mark.score])
     return text.getvalue()
 
 
+def _fields(mark: Mark) -> dict[str, object]:
+    return {"folder": mark.folder, "result": mark.result, "score": mark.score,
+            **{name: value for name, value in asdict(mark).items() if name != "unmarked"}}
+
+
 def as_json(marks: Sequence[Mark]) -> str:
-    return json.dumps({"format": FORMAT, "version": VERSION, "submissions": [
-        {"folder": mark.folder, "result": mark.result, "score": mark.score, **asdict(mark)} for mark in marks]},
-        indent=2) + "\n"
+    return json.dumps({"format": FORMAT, "version": VERSION,
+                       "submissions": [*map(_fields, marks)]}, indent=2) + "\n"
+
+
+def count_csv(text: str) -> int | None:
+    """How many marks there are. None unless it is all as some release wrote it."""
+    with contextlib.suppress(csv.Error):
+        header, *rows = csv.reader(io.StringIO(text))
+        if header in (COLUMNS, FIRST_COLUMNS) and all(len(row) <= len(header) for row in rows):
+            return sum(map(any, rows))
+    return None
+
+
+def count_json(text: str) -> int | None:
+    """As count_csv."""
+    known = _fields(Mark("", "", 0, [])).keys()
+    with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        whole = json.loads(text)
+        found = whole.pop("submissions")
+        if whole == {"format": FORMAT, "version": VERSION} and all(
+                mark.keys() <= known for mark in found):
+            return len(found)
+    return None
