@@ -122,8 +122,10 @@ def count_csv(text: str) -> int | None:
     """How many marks there are. None unless it is all as some release wrote it."""
     with contextlib.suppress(csv.Error):
         header, *rows = csv.reader(io.StringIO(text))
-        if header in (COLUMNS, FIRST_COLUMNS) and all(len(row) <= len(header) for row in rows):
-            return sum(map(any, rows))
+        rows = [row for row in rows if "".join(row).strip()]
+        if header in (COLUMNS, FIRST_COLUMNS) and all(
+                len(row) == len(header) and row[2] in (PASS, FAIL, UNMARKED) for row in rows):
+            return len(rows)
     return None
 
 
