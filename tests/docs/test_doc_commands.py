@@ -8,13 +8,19 @@ from doc_pages import Page
 from doc_reader import Reader, harmless, needs_checkout
 
 
+#: Pages that start too many labs for CI.
+LONG_PAGES = {f"docs/teaching/lab-{number}.md" for number in (4, 5, 6)}
+
+
 @pytest.fixture(scope="module")
 def settled() -> set[str]:
     return set()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in doc_pages.pages() if page.commands()], ids=str)
+@pytest.mark.parametrize("page", [
+    pytest.param(page, marks=[pytest.mark.long] if str(page) in LONG_PAGES else [])
+    for page in doc_pages.pages() if page.commands()], ids=str)
 def test_commands_end_as_shown(page: Page, tmp_path: Path, settled: set[str]) -> None:
     Reader(tmp_path, settled).follow(page)
 
