@@ -178,7 +178,8 @@ def test_a_lab_that_cannot_start_ends_the_run(grader):
 
 @pytest.mark.parametrize("kind, old, new", [
     ("csv", "seed", "seed,comment"), ("csv", "132502833", "132502833,well done"),
-    ("csv", "132502833", "132502833\nTotal,,,6,10,,,,"), ("json", '"seed"', '"comment": "", "seed"')])
+    ("csv", "132502833", "132502833\nTotal,,,6,10,,,,"),
+    ("json", '"seed"', '"comment": "", "seed"')])
 def test_released_marks_are_replaced_unless_the_teacher_added_to_them(kind, old, new):
     released = (RELEASED / f"marks.{kind}").read_text("utf-8")
     file = Path(f"marks.{kind}")

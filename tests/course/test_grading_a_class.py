@@ -87,7 +87,7 @@ def test_the_one_repair_passes_after_all_the_others(marked):
 
 @pytest.mark.parametrize("student, problem", [
     ("untouched", "bad-remote-buffer"), ("=includes", "No such file"), ("floods", "printed more"),
-    ("prints ok", "before the reference had finished"), ("litters", "crashed with SIGABRT")])
+    ("prints ok", "before the peer had finished"), ("litters", "crashed with SIGABRT")])
 def test_each_failure_has_its_own_reason(marked, student, problem):
     _, done, found, _ = marked
     assert problem in found[student]["problem"]

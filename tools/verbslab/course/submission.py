@@ -141,6 +141,6 @@ class Submission:
                          + (f" as {name}" if candidates[0].name != name else "")
                          + (f", and not {_listed(sources)}" if sources else ""))
         if edited := self._edited(handout):
-            notes.append(f"ignored, and not as this verbslab hands it out: {_listed(edited)}. "
-                         f"Only {name} is marked, against the marker's own helpers.")
+            notes.append("files that differ from what this verbslab hands out were ignored: "
+                         f"{_listed(edited)}. Only {name} is marked.")
         return Program(source, notes)
