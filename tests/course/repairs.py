@@ -161,7 +161,8 @@ right("grants each credit at once", lesson, "2 * credits >= depth", "true")
 wrong, right = about("write_notify_early_reuse")
 wrong("16 notices", "largest --depth: .*(buffer-changed|wrong notice)", lesson,
       "&outbox[slot]", "&outbox[slot % 16]")
-right("inline notices", broken, "= IBV_SEND_SIGNALED,\n", "= IBV_SEND_SIGNALED | IBV_SEND_INLINE,\n",
+right("inline notices", broken,
+      "= IBV_SEND_SIGNALED,\n", "= IBV_SEND_SIGNALED | IBV_SEND_INLINE,\n",
       ".send_queue = ", ".inline_bytes = 16, .send_queue = ")
 
 wrong, right = about("write_notify_cq_overrun")
@@ -173,7 +174,8 @@ right("a CQ with room to spare", lesson, CQ, ".completion_queue = 4 * depth + 10
 wrong, right = about("write_notify_never_signal")
 wrong("signals every 8th page", "sq-overflow|never-signaled|timed out|hung", lesson,
       "= IBV_SEND_SIGNALED,\n", "= page % 8 == 0 || page == total ? IBV_SEND_SIGNALED : 0,\n")
-right("signals everything", lesson, ".next = &send,", ".send_flags = IBV_SEND_SIGNALED, .next = &send,")
+right("signals everything", lesson,
+      ".next = &send,", ".send_flags = IBV_SEND_SIGNALED, .next = &send,")
 
 wrong, right = about("write_notify_shared_wr_id")
 wrong("a sleep before the abort", "wr.id", broken, *sleep_before("connection_stop", 2000))
@@ -240,7 +242,8 @@ right("signals twice in a window", lesson, EVERY, "m.signal_every = (m.window + 
 wrong, right = about("kv_store_broken")
 WHOLE = "entry->sum == sum_of(entry)"
 wrong("reads only when its PUT is answered", "wrong data", broken,
-      "    for (uint64_t deadline", "if (!await(RECEIVE_ID))\nreturn false;\nfor (uint64_t deadline")
+      "    for (uint64_t deadline",
+      "if (!await(RECEIVE_ID))\nreturn false;\nfor (uint64_t deadline")
 wrong("tries ten times, then believes it", "wrong data", lesson,
       WHOLE, f"{WHOLE} || torn % 10 == 9")
 wrong("no check of the data", NOT_NOTICED, lesson, *NO_CHECK)

@@ -39,7 +39,7 @@ def test_a_teachers_exercise_is_handed_out_without_its_peer(own, tmp_path):
     assert done.returncode == 0, done.stderr
     assert {file.name for file in (tmp_path / "out").iterdir()} == {
         "adder.c", "README.md", "Makefile", "LICENSE", "core", "exercise.json"}
-    assert "my exercises" not in "".join(file.read_text() for file in (tmp_path / "out").rglob("*.*"))
+    assert not any("my exercises" in file.read_text() for file in (tmp_path / "out").rglob("*.*"))
     assert "adder" not in verbslab("exercise", "--list").stdout
 
 
@@ -56,7 +56,7 @@ def test_a_teachers_own_mistake_is_an_exercise(own, tmp_path):
 
 @pytest.mark.parametrize("save", [
     lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-    lambda text: text.replace("[stage:", "[Stage :").replace("role = server", "ROLE=Server").encode(),
+    lambda text: text.replace("[stage:", "[Stage :").replace("role = s", "ROLE=S").encode(),
     lambda text: text.replace("\n[", "\n\n\n; a comment\n[").rstrip().encode()])
 def test_a_description_as_editors_save_it(own, save):
     file = own / "adder/exercise.ini"
@@ -67,8 +67,9 @@ def test_a_description_as_editors_save_it(own, save):
 
 @pytest.mark.parametrize("old, new, cause", [
     ("version = 1", "version = 2", "version = 1"), ("points", "pionts", "no field 'pionts'"),
-    ("points = ", "points = -", "points must be a whole number"), ("role = ", "role = a", "role must"),
-    ("[stage", "[step", "[stage: NAME]"), ("[exercise]", "", "no section headers")])
+    ("points = ", "points = -", "points must be a whole number"),
+    ("role = ", "role = a", "role must"), ("[stage", "[step", "[stage: NAME]"),
+    ("[exercise]", "", "no section headers")])
 def test_a_fault_in_a_description_is_named(own, old, new, cause):
     file = own / "adder/exercise.ini"
     file.write_text(file.read_text().replace(old, new))

@@ -16,8 +16,9 @@ from verbslab.course.grader import Grader
 pytestmark = pytest.mark.slow
 #: One for each way in which the marker can tell. The others are left to `make test-long`.
 IN_CI = {"pingpong_broken": "reposts after the reply", "write_notify_early_reuse": "16 notices",
-         "pingpong_lost_wakeup": "polls busily despite -e", "write_notify_cq_overrun": "a CQ of 100",
-         "read_loop_broken": "a window of 2 at most", "kv_store_broken": "no check of the data",
+         "pingpong_lost_wakeup": "polls busily despite -e",
+         "write_notify_cq_overrun": "a CQ of 100", "read_loop_broken": "a window of 2 at most",
+         "kv_store_broken": "no check of the data",
          "write_notify_never_signal": "signals everything"}
 
 
@@ -78,8 +79,8 @@ def test_the_lesson_passes(mark, lesson):
 
 
 @pytest.mark.parametrize("repair", [
-    in_ci_if(IN_CI.get(repair.exercise) == repair.title, repair, f"{repair.exercise}: {repair.title}")
-    for repair in repairs.ALL])
+    in_ci_if(IN_CI.get(one.exercise) == one.title, one, f"{one.exercise}: {one.title}")
+    for one in repairs.ALL])
 def test_a_repair_gets_the_verdict_that_it_deserves(mark, repair):
     found = mark(repair.exercise, repair.source())
     assert (found.result, found.checks[0].result) == ("fail" if repair.says else "pass", "pass")
@@ -94,7 +95,7 @@ def test_a_program_that_hangs_is_stopped(mark, monkeypatch):
 
 
 def test_a_compilers_error_has_its_line(mark):
-    assert mark("pingpong_broken", "int main(void)\n{\n    return nothing;\n}\n").at == "pingpong.c:3"
+    assert mark("pingpong_broken", "int main(void)\n{\n    return x;\n}\n").at == "pingpong.c:3"
 
 
 @pytest.mark.parametrize("source, problem", [

@@ -11,6 +11,20 @@ def say(text: str) -> None:
 
 
 @contextlib.contextmanager
+def meanwhile(text: str) -> Iterator[None]:
+    """Only on a terminal: a line that is wiped when the work is done."""
+    def show(line: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+
+    show(f"verbslab: {text}"[:79])
+    try:
+        yield
+    finally:
+        show("")
+
+
+@contextlib.contextmanager
 def step(text: str) -> Iterator[None]:
     """Announces a step. On a terminal, a count of its seconds runs beside it."""
     if not sys.stderr.isatty():

@@ -30,7 +30,7 @@ def _list(known: list[Exercise]) -> None:
 def _hint(exercise: Exercise, number: int) -> None:
     count = len(exercise.hints)
     if not 1 <= number <= count:
-        raise UsageError(f"{exercise.name} has hints 1 to {count}.\n  Ask for one of those." if count
+        raise UsageError(f"{exercise.name} has hints 1 to {count}.\n  Ask for one." if count
                          else f"{exercise.name} has no hints.\n  `verbslab grade` says what fails.")
     print(textwrap.fill(f"Hint {number} of {count}: {exercise.hints[number - 1]}", 100,
                         break_on_hyphens=False))

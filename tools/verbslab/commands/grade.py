@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
                         help="mark every submission as this exercise, whatever it says it is")
     parser.add_argument("--exercises", type=Path, metavar="DIR", help="also use your own, in DIR")
     parser.add_argument("--seed", type=int, metavar="N",
-                        help="repeat the parameters of an earlier mark (default: random)")
+                        help="have the peer send the data of an earlier mark (default: random)")
     parser.add_argument("submissions", nargs="*", metavar="SUBMISSION",
                         help="an exercise's folder, a .c file, a zip or a tar.gz")
 

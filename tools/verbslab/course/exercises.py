@@ -35,7 +35,8 @@ class Exercise:
 
     def fingerprint(self) -> str:
         """Changes with anything that a mark depends on, but the submission and the seed."""
-        files = [self.peer, *sorted(Path(__file__).parent.glob("*.*")),
+        files = [self.peer, *sorted(self.peer.parent.glob("*.h")),
+                 *sorted(Path(__file__).parent.glob("*.*")),
                  *sorted((paths.SOURCE / "common").rglob("*.[ch]"))]
         return hashlib.sha256(b"".join([repr(self).encode(), *map(Path.read_bytes, files)])
                               ).hexdigest()

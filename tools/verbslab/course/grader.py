@@ -2,6 +2,7 @@
 import shlex
 from pathlib import Path
 
+from .. import progress
 from ..errors import LabError
 from . import verdict
 from .exercises import Exercise
@@ -67,10 +68,13 @@ class Grader:
     @staticmethod
     def _examine(sandbox: Sandbox, mark: Mark, exercise: Exercise, source: bytes) -> None:
         """A repair stops at its first failure, which is enough to work on. Every stage is run."""
-        for check, trial in zip(mark.checks, [None, *exercise.trials]):
-            fault = (verdict.of_trial(Run(sandbox, exercise, trial, mark.seed).run(), trial,
-                                      exercise)
-                     if trial else verdict.of_build(sandbox.build(exercise, source), exercise))
+        for number, (check, trial) in enumerate(zip(mark.checks, [None, *exercise.trials]), 1):
+            with progress.meanwhile(f"check {number} of {len(mark.checks)}: {check.name}"):
+                if trial:
+                    outcome = Run(sandbox, exercise, trial, mark.seed).run()
+                    fault = verdict.of_trial(outcome, trial, exercise)
+                else:
+                    fault = verdict.of_build(sandbox.build(exercise, source), exercise)
             if fault:
                 sandbox.check_health()
             _record(mark, check, fault)

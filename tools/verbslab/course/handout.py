@@ -61,7 +61,7 @@ ON_THE_CORE = """\
 | `vl_create`, `start_link` | make the QP with the numbers in the config, and connect it |
 | `await_completions`, `vl_wait` | wait for completions, and return up to `max`, failed ones too |
 | `serve_clients` | calls one function for each new client, and one for each completion |
-| `vl_shutdown`, `vl_close`, `run_close` | wait for the peer's end, destroy the QP, and the rest |"""
+| `vl_shutdown`, `vl_close`, `run_close` | await the peer's end, destroy the QP, and the rest |"""
 STAGES = """
 ## Stages
 

@@ -72,7 +72,8 @@ def hidden_folders(submissions: list[Path]) -> list[str]:
     folders = [Path("/opt"), Path("/usr/local"), Path("/usr/src"), Path.home(), paths.SOURCE,
                paths.PROGRAMS, paths.cache(), *private]
     seen = {folder for folder in (given.resolve() for given in folders) if os.path.isdir(folder)
-            and any(folder.is_relative_to(shared) for shared in shares.SYSTEM)}
+            and any(Path(shared) in folder.parents for shared in shares.SYSTEM)
+            or folder == Path("/opt")}
     return ["/lab", *sorted(str(folder) for folder in seen if not seen & set(folder.parents))]
 
 
@@ -180,8 +181,9 @@ class Sandbox:
             (cpu, runs, then), (cpu_now, runs_now, now) = (
                 map(float, line.split()) for line in result.stdout.splitlines())
         except ValueError as error:
-            raise LabError(f"cannot measure the program's use of the CPU: {result.output}") from error
-        return Activity((cpu_now - cpu) / 1e9 / (now - then), round((runs_now - runs) / (now - then)))
+            raise LabError(f"cannot measure the use of the CPU: {result.output}") from error
+        seconds = now - then
+        return Activity((cpu_now - cpu) / 1e9 / seconds, round((runs_now - runs) / seconds))
 
     def is_littered(self) -> bool:
         """Whether the common ground holds more than verbcheck's few files, of limited size."""

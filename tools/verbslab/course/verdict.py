@@ -13,8 +13,9 @@ from .sandbox import BUILD_SECONDS
 from .trials import RUNNING, Trial
 
 #: What a lesson and verbcheck say in a run that goes well.
-ROUTINE = re.compile(r"(?m)^.*(waiting for a client|; retrying|both (sides )?use).*|^pausing$"
-                     r"|^verbcheck: (note|summary):.*(\n  .*)*")
+ROUTINE = re.compile(r"(?m)^.*(waiting for a client|; retrying|both (sides )?use"
+                     r"|the devices allow|adds vendor error).*"
+                     r"|^pausing$|^verbcheck: (note|summary):.*(\n  .*)*")
 #: The lesson that verbcheck names is that of its rule, which need not be the exercise's.
 LESSON = re.compile(r"(?m)^ +lesson: .*")
 #: At the peer, these lines under a finding point into a file that the student has not got.
@@ -63,7 +64,8 @@ def _first_complaint(result: Result, speaker: str) -> str:
 def _ending(student: Side, outcome: Outcome, trial: Trial, exercise: Exercise) -> Complaint:
     """What went wrong in plain sight. The order puts causes before their effects."""
     own, peer, repair = student.result, outcome.peer.result, bool(exercise.broken)
-    peer_failed = (f"the peer failed{_first_complaint(peer, exercise.program if repair else 'peer')}",
+    speaker = exercise.program if repair else "peer"
+    peer_failed = (f"the peer failed{_first_complaint(peer, speaker)}",
                    "The peer keeps to the task, so look at what your side sent it.")
     if student.trace.findings and not trial.findings_allowed:
         return (f"verbcheck found {student.trace.findings[0]}",
