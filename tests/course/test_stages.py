@@ -63,7 +63,7 @@ WRONG = {
             {r"ibv_dereg_mr\(c->mr\);": "c->memory = NULL;"},
             {"client after client": "to accept a size of 65536|limit-exceeded"}),
         "leaks a descriptor": (
-            {r"(?=    vl_close\(&c->link)": "dup(2);"},
+            {r"(?=    if \(c->mr\))": "dup(2);"},
             {"client after client": "to accept a size of 65536|limit-exceeded"}),
         "takes terms that are too long": (
             {"peer_data_length != ": "peer_data_length < "},
