@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from checked import BUILT, HERE, VERBCHECK, assert_clean, cases_of, read_cases, run_cases
+from verbslab import paths
 
 RULE_CASES = cases_of("CASE")
 STRICT_CASES = cases_of("STRICT_CASE")
@@ -50,7 +51,8 @@ def assert_named(case, outcome):
     assert case.marks
     for label, place in case.marks.items():
         assert place in finding.places(label), outcome.stderr
-    assert re.search(r"^  fix: +\S.*\n  lesson: +\w+/README.md$", finding.body, re.M)
+    lesson = re.search(r"^  fix: +\S.*\n  lesson: +(.+/README.md)$", finding.body, re.M)
+    assert lesson and (paths.SOURCE / lesson[1]).is_file()
 
 
 def test_every_case_is_read():

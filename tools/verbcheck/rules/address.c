@@ -7,8 +7,8 @@
 #include "rules.h"
 
 RULE(BAD_ADDRESS, "bad-address", "no global route, an unusable GID or address, a wrong QPN or PSN",
-     "pingpong");
-RULE(MTU_MISMATCH, "mtu-mismatch", "a path MTU above the port's or unlike the peer's", "pingpong");
+     "hello");
+RULE(MTU_MISMATCH, "mtu-mismatch", "a path MTU above the port's or unlike the peer's", "hello");
 
 static bool is_zero(const union ibv_gid *gid)
 {

@@ -2,7 +2,7 @@
 #define _GNU_SOURCE
 #include "rules.h"
 
-RULE(EARLY_SEND, "early-send", "a first send before the peer has reached RTR", "pingpong");
+RULE(EARLY_SEND, "early-send", "a first send before the peer has reached RTR", "hello");
 
 static void report_disagreement(struct qp *qp, const struct fact *peer)
 {

@@ -3,7 +3,8 @@
 #define _GNU_SOURCE
 #include "rules.h"
 
-RULE(CM_MISUSE, "cm-misuse", "an rdma_cm call that is wrong for its id or event", "pingpong");
+RULE(CM_MISUSE, "cm-misuse", "an rdma_cm call that is wrong for its id or event",
+     "advanced/cm_echo");
 
 #if __has_include(<rdma/rdma_cma.h>)
 

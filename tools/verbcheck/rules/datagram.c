@@ -3,7 +3,7 @@
 #include "rules.h"
 
 RULE(DATAGRAM_LOST, "datagram-lost", "a UD send that succeeds, but cannot be delivered",
-     "pingpong");
+     "advanced/datagram");
 
 #define OWN_QKEY 0x80000000 /* in a request, it stands for the Q_Key of the sending QP */
 #define ROOM_FOR_HEADER                                                                            \

@@ -3,7 +3,7 @@
 #include "rules.h"
 
 RULE(BAD_LOCAL_BUFFER, "bad-local-buffer",
-     "wrong lkey, range, access or protection domain; memory that is gone", "pingpong");
+     "wrong lkey, range, access or protection domain; memory that is gone", "hello");
 
 /* Under --strict the device still takes such a key as an lkey. */
 static const struct region *region_with_split_rkey(const struct device *device, uint32_t key)

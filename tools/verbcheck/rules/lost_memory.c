@@ -5,7 +5,7 @@
 #include "rules.h"
 
 RULE(FORK_LOST_PAGE, "fork-lost-page", "a forked child that crashes on a page of a region",
-     "pingpong");
+     "hello");
 
 #define REGISTER_ANEW "deregister memory before it is given back, and register what replaces it"
 #define LOST_FORMAT                                                                                \

@@ -3,7 +3,7 @@
 #include "rules.h"
 
 RULE(WRONG_STATE, "wrong-state", "a post or transition in the wrong state; wrong attributes",
-     "pingpong");
+     "hello");
 
 #define ADDRESSING (IBV_QP_PKEY_INDEX | IBV_QP_PORT)
 #define PATH (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
