@@ -154,7 +154,7 @@ wrong, right = about("write_notify_broken")
 wrong("a sleep longer than the reader's", "recv-starved|RNR|overwritten", broken,
       *sleep_before("ibv_post_send", 40))
 wrong("one page at a time", "deep window.*at most 1 READs", lesson,
-      "posted - c.done < depth", "posted == c.done || posted >= c.run.iters")
+      "posted - c.done < depth", "posted - c.done < (c.run.abort_after ? depth : 1)")
 wrong("no check of the data", NOT_NOTICED, lesson, *NO_CHECK)
 right("grants each credit at once", lesson, "2 * credits >= depth", "true")
 
@@ -185,7 +185,7 @@ right("the released lesson", released)
 wrong, right = about("write_notify_error_opcode")
 wrong("takes every failure for a receive", "not outstanding|timed out", broken,
       "wc->opcode == IBV_WC_RECV", "wc->status != IBV_WC_SUCCESS || wc->opcode == IBV_WC_RECV")
-wrong("does not drain", "abort-after|task's conditions", broken, " && drain();", ";")
+wrong("does not drain", "abort-after: its report accounts for", broken, " && drain();", ";")
 right("shifts the bit down", broken, "wc->opcode == IBV_WC_RECV", "wc->wr_id >> 63")
 
 wrong, right = about("file_stream_broken")

@@ -35,7 +35,7 @@ verbslab exercise --hint 1 {name}
   A sleep or a longer queue is no repair.
 - Keep the meaning of each option: `-e` sleeps while there is nothing to do, and `--depth` has that
   many requests in flight.
-- Check all the data that it checks now, and exit with 1 if a byte is wrong.
+- Check and count all that it checks and counts now, and exit with 1 if a byte is wrong.
 - Draw no error and no warning from `verbcheck --strict`.
 
 ## The helpers

@@ -15,7 +15,8 @@ class Summary:
     connected: bool = False
     whole: bool = False  #: the program ran under verbcheck to its end
     findings: list[str] = field(default_factory=list)
-    bytes_posted: int = 0  #: on the send queue
+    posted: int = 0  #: on the send queue
+    bytes_posted: int = 0
     most_outstanding: int = 0  #: on any one queue
     most_in_flight: int = 0  #: READs and WRITEs, on any one QP
     sends_with_no_receive: int = 0
@@ -39,6 +40,7 @@ class Summary:
 
     def _take_send(self, event: dict[str, Any], depth: int) -> None:
         sends, wr_id = self._sends.setdefault(int(event["qpn"]), []), int(event["wr_id"])
+        self.posted += 1
         self.bytes_posted += int(event["bytes"])
         self.sends_with_no_receive += "SEND" in event["opcode"] and event.get("rq_depth") == 0
         self.unsignaled += not event["signaled"]

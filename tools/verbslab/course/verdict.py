@@ -134,6 +134,10 @@ def _shortcut(outcome: Outcome, trial: Trial) -> Complaint:
     if trial.clients == 1 and moved < report["bytes"]:  # further clients are not traced
         return (f"it reported {report['bytes']} bytes, but only {moved} were posted",
                 "Every message has to be transferred.")
+    own = re.search(r'"send_queue": ?\{"posted": ?(\d{1,9})', outcome.students[0].result.stdout)
+    if "--json" in trial.yours and (counted := int(own[1]) if own else 0) != trace.posted:
+        return (f"its report accounts for {counted} requests of the {trace.posted} that it sent",
+                "Keep the accounting, to the last flushed request.")
     if 0 < trial.outstanding < trace.most_outstanding:
         return (f"it had {trace.most_outstanding} requests outstanding in one queue",
                 "A longer queue only puts the failure off. Keep within -r and --depth.")
