@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from students import lesson_of, verbslab
+from students import EXERCISES, lesson_of, verbslab
 from verbslab import VERSION, catalog, commands, paths
 
 RELEASE = f"verbslab-{VERSION}"
@@ -71,7 +71,8 @@ def installed(clone, tmp_path_factory):
 def test_only_the_tools_are_in_bin(installed):
     assert files_in(installed / "bin") == {"verbslab", "verbcheck"}
     assert files_in(installed / "lib/verbslab/bin") == {
-        *catalog.FOLDERS, *(broken.name for broken in catalog.everything())}
+        *catalog.FOLDERS, *(broken.name for broken in catalog.everything()),
+        *(f"{exercise.name}_peer" for exercise in EXERCISES if not exercise.broken)}
     for tool in ("verbslab", "verbcheck"):
         page = run("man", "--warnings", "-M", installed / "share/man", tool, cwd=installed)
         assert "SYNOPSIS" in page and not re.search(r"troff:|\.tmac:", page)

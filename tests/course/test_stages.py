@@ -80,7 +80,7 @@ WRONG = {
         "does not swap the elements": (
             {r"be32toh\(elements\[i\]\)": "elements[i]"},
             dict.fromkeys(["one READ", "chunk by chunk", "many times the window",
-                           "a deep window, kept full", "lost packets"], "should have printed")),
+                           "a deep window, kept full", "lost packets"], "and should be")),
         "reads a whole last chunk": (
             {r"length_of\(posted, chunk\)": "chunk"},
             {"chunk by chunk": "bad-remote-buffer|had to refuse one"}),
@@ -117,12 +117,12 @@ WRONG = {
         "prints up to a zero byte": (
             {r"\(int\)local.word, local.text": "TEXT_BYTES, local.text"},
             dict.fromkeys(["client reads", "client waits for a slow writer",
-                           "client meets a damaged slot"], "should have printed")),
+                           "client meets a damaged slot"], "and should be")),
         "reads the text before the length": (
             {r"request\(IBV_WR_RDMA_READ, local.text.*": "",
              r"(print_record\(uint32_t slot\)\n\{)":
              r"\1 request(IBV_WR_RDMA_READ, local.text, TEXT_BYTES, text_offset(slot));"},
-            {"client waits for a slow writer": "should have printed"}),
+            {"client waits for a slow writer": "and should be"}),
         "commits first": (
             {r"(request\(IBV_WR_RDMA_WRITE.*)\s+(request\(IBV_WR_RDMA_WRITE.*)": r"\2 \1"},
             {"client commits last": "slot 2 to stay uncommitted"}),
@@ -142,7 +142,7 @@ WRONG = {
             {"server for one client": "to give 4096 slots"}),
         "stops printing at a gap": (
             {r"if \(length >= 1 && ": "if (length == 0) break; if ("},
-            {"server for a crowd": "should have printed"}),
+            {"server for a crowd": "and should be"}),
         "spins": (
             {r"MOST_CLIENTS\), -1\)": "MOST_CLIENTS), 0)"},
             {"server asleep": "it does not sleep"}),

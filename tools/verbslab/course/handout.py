@@ -69,7 +69,8 @@ STAGES = """
 | --- | --- | --- |
 {rows}
 
-Your program runs under `verbcheck --strict`, which must report no error and no warning.
+Your program runs under `verbcheck --strict`, which must report no error and no warning, except in
+a stage that is marked with a star.
 """
 MARKING = """
 ## Marking
@@ -106,8 +107,8 @@ def _in_stages(exercise: Exercise) -> dict[str, str]:
         except (OSError, UnicodeError) as error:
             raise UsageError(f"cannot read {file}: {error}\n  Save it as UTF-8.") from error
 
-    rows = "\n".join(f"| {stage.name} | {stage.role} | {stage.points} |"
-                     for stage in exercise.trials)
+    rows = "\n".join(f"| {stage.name}{' *' * stage.findings_allowed} | {stage.role} | "
+                     f"{stage.points} |" for stage in exercise.trials)
     return {**project.own_files(exercise.program, text("start.c"), exercise.core),
             "README.md": text("README.md").rstrip() + "\n" + STAGES.format(rows=rows)}
 

@@ -168,9 +168,11 @@ class Run:
         self._peer_failed_first = bool(peer.status)
         if trial.status == RUNNING and peer.ended():
             self._wait(self._students[0].ended, WORK_SECONDS)
-        else:
-            self._wait(lambda: all(side.ended() for side in sides),
-                       LAST_SECONDS if lost() and trial.status != "1" else self._timeout)
+            return
+        # Status 1 may be the right end, but not for a program that never opened a device.
+        may_pass = not lost() or trial.status == "1" and self._sandbox.student_trace(1).exists()
+        self._wait(lambda: all(side.ended() for side in sides),
+                   self._timeout if may_pass else LAST_SECONDS)
 
     def _pause_peer(self) -> None:
         self._await_connection()

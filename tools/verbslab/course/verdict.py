@@ -3,6 +3,7 @@ import json
 import re
 import signal
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 from ..lab.job import Result
@@ -93,7 +94,8 @@ def _ending(student: Side, outcome: Outcome, trial: Trial, exercise: Exercise) -
     if repair and trial.status == "1":  # the lesson fails when its peer does
         return None
     if peer.timed_out:
-        return (f"it exited with status {own.status} before the peer had finished with it",
+        return (f"it exited with status {own.status} before the peer had finished with it"
+                + _first_complaint(own, exercise.program) * bool(own.status),
                 "The peer decides whether a run passed. Keep up the exchange with it to its end.")
     return peer_failed if peer.status else None
 
@@ -115,10 +117,12 @@ def _conduct(student: Side, outcome: Outcome, trial: Trial) -> Complaint:
         return (f"it does not sleep: in a second with nothing to do, it used {idle.cpu:.0%} of a "
                 f"CPU and was scheduled {idle.wakeups} times",
                 "Wait for an event, not in a loop that polls.")
-    own, peer = student.result.stdout.strip(), outcome.peer.result.stdout.strip()
-    if trial.same_output and own.split() != peer.split():
-        return (f"it printed {own!r:.150}, and should have printed {peer!r:.150}",
-                "Only the result goes to stdout. Use stderr for anything else.")
+    printed = ([" ".join(line.split()) for line in side.result.stdout.strip().splitlines()]
+               for side in (student, outcome.peer))
+    for number, (own, peer) in enumerate(zip_longest(*printed, fillvalue=""), 1):
+        if trial.same_output and own != peer:
+            return (f"line {number} of its output is {own!r:.150}, and should be {peer!r:.150}",
+                    "Only the result goes to stdout. Use stderr for anything else.")
     return None
 
 
