@@ -196,7 +196,7 @@ right("reposts when it grants the credits", broken, "    credits = 0;\n",
       "for (; credits > 0; credits--)\nif (!post_receive())\nreturn false;\n")
 
 wrong, right = about("cm_echo_broken")
-wrong("uses its own terms", "its own -s and -n", broken,
+wrong("uses its own terms", "its own -s and -n", lesson,
       "await_message(be64toh(terms->size)", "await_message(run.size",
       "round < be64toh(terms->count)", "round < run.iters")
 wrong("never acknowledges", "verbcheck found", broken, "rdma_ack_cm_event(event);", "")
