@@ -5,8 +5,7 @@ import subprocess
 import pytest
 
 from core_builds import CORE, HERE, STRICT, new, passed_every_case, quietly, sanitized
-from verbslab import catalog
-from verbslab.course import handout, project
+from verbslab.course import exercises, handout, project
 
 #: All that the core may call, besides libibverbs. None of it prints, exits or touches a signal.
 LIBC = """
@@ -85,7 +84,7 @@ def test_only_vl_symbols_no_state_and_no_side_effects(tmp_path):
 
 def test_lesson_projects_and_exercises_ship_the_core_and_rebuild_with_it(tmp_path):
     core = {f"common/core/{file.name}" for file in CORE.glob("*.[ch]")}
-    assert core <= set(handout.files(catalog.everything()[0]))
+    assert core <= set(handout.files(exercises.load()[0]))
     project.write(tmp_path, project.files("mine", ""))
     quietly("make", "--touch", cwd=tmp_path)
     for file in core:

@@ -179,7 +179,8 @@ def test_submissions_inside_a_shared_folder_are_hidden_and_nothing_else(tmp_path
     (tmp_path / "link").symlink_to("lib")
     written(tmp_path, {"ann/pingpong.c": "", "class/bob.zip": ""})
     (tmp_path / "class/loop").symlink_to("loop")
-    given = [tmp_path / name for name in ("link", "ann", "class/bob.zip", "class/loop")]
+    given = [tmp_path / name for name in ("link", "ann", "class/bob.zip", "class/loop",
+                                          "marks.csv")]
     assert sandbox.hidden_folders(given) == ["/lab", str(tmp_path / "ann"), str(tmp_path / "class")]
 
 

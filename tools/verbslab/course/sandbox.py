@@ -65,15 +65,15 @@ class Activity:
 
 def hidden_folders(submissions: list[Path]) -> list[str]:
     """What guests would see of the submissions, of verbslab and of this machine's additions."""
-    # A link to /usr/lib, handed in as a folder, must not hide that.
+    # A link to /usr/lib, handed in as a folder, must not hide that; nor /usr/marks.csv all /usr.
     private = [folder for folder in (given if given.is_dir() else given.parent
                                      for given in submissions)
-               if not folder.is_symlink() or any(folder.glob("*.c"))]
+               if str(folder.resolve()) not in shares.SYSTEM
+               and (not folder.is_symlink() or any(folder.glob("*.c")))]
     folders = [Path("/opt"), Path("/usr/local"), Path("/usr/src"), Path.home(), paths.SOURCE,
                paths.PROGRAMS, paths.cache(), *private]
     seen = {folder for folder in (given.resolve() for given in folders) if os.path.isdir(folder)
-            and any(Path(shared) in folder.parents for shared in shares.SYSTEM)
-            or folder == Path("/opt")}
+            and any(folder.is_relative_to(shared) for shared in shares.SYSTEM)}
     return ["/lab", *sorted(str(folder) for folder in seen if not seen & set(folder.parents))]
 
 
