@@ -14,8 +14,9 @@ STRICT = (VERBCHECK, "--strict")
 TWO_ENDED = {"recv-starved", "read-depth"}
 #: Its reader also fails on overwritten data. That must not end the run before a SEND starves.
 EXTRA_ARGS = {"write_notify_broken": ("--consumer-delay", "1000000")}
-#: With no completion, nothing says that a buffer may be used again either.
-CONSEQUENCE = {"write_notify_never_signal": "buffer-changed"}
+#: With no completion, nothing says that a buffer may be used again either. And where Soft-RoCE
+#: has taken more READs than the CQ holds before it refuses one, their completions overflow it.
+CONSEQUENCE = {"write_notify_never_signal": "buffer-changed", "read_loop_broken": "cq-overrun"}
 
 
 def each(brokens):
