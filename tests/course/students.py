@@ -35,18 +35,6 @@ def replaced(source, pattern, replacement):
     return changed
 
 
-def after_includes(text):
-    def change(source):
-        end = list(re.finditer(r"(?m)^#include .*\n", source))[-1].end()
-        return f"{source[:end]}{text}\n{source[end:]}"
-    return change
-
-
-def sleeping_before(call, milliseconds):
-    return after_includes(f"#include <poll.h>\n#define {call}(...) "
-                          f"(poll(0, 0, {milliseconds}), {call}(__VA_ARGS__))")
-
-
 def program(body):
     """A submission that has nothing left of the exercise."""
     headers = "fcntl signal stdio stdlib string sys/stat unistd".split()

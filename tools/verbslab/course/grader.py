@@ -8,7 +8,7 @@ from . import verdict
 from .exercises import Exercise
 from .marks import FAIL, PASS, Check, Mark
 from .running import Run
-from .sandbox import Sandbox
+from .sandbox import STRICT, Sandbox
 from .trials import Trial
 from .untrusted import printable
 from .verdict import Fault
@@ -19,7 +19,7 @@ def _conditions(trial: Trial, seed: int) -> str:
             (("--loss", trial.loss), ("--delay", trial.delay)) if value]
     own, peer = (shlex.join(word.replace("{seed}", str(seed)) for word in words)
                  for words in (trial.yours, trial.peer))
-    return "; ".join(filter(None, [" ".join(link), "verbcheck --strict --seed 1", own,
+    return "; ".join(filter(None, [" ".join(link), shlex.join(["verbcheck", *STRICT]), own,
                                    f"the peer has {peer}" if peer not in (own, "") else ""]))
 
 
