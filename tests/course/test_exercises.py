@@ -80,3 +80,11 @@ def test_a_fault_in_a_description_is_named(own, old, new, cause):
 def test_a_folder_with_no_exercise_is_refused(tmp_path):
     done = verbslab("exercise", "--exercises", tmp_path, "--list")
     assert done.returncode == 2 and "exercise.ini" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_peer_that_does_not_compile_stops_the_marking_with_the_compilers_words(own):
+    (own / "adder/peer.c").write_text("#error not finished\n")
+    done = verbslab("grade", "--exercises", own, "--exercise", "adder", own / "adder/start.c")
+    assert done.returncode == 1 and "peer.c:1:2: error: #error not finished" in done.stderr
+    assert "adder" not in done.stdout

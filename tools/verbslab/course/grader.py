@@ -49,6 +49,7 @@ class Grader:
         if not self._sandbox:
             self._sandbox = Sandbox(self._private)
             self._sandbox.open()
+        self._sandbox.provide_peer(exercise)  # one that does not compile stops all marking
         mark = Mark("", exercise.name, seed, [Check("builds"), *(
             Check(trial.name, conditions=_conditions(trial, seed), points=trial.points)
             for trial in exercise.trials)])

@@ -1,11 +1,9 @@
 """The trusted half of a marked run, which is built on this machine."""
 import hashlib
 import shutil
-import subprocess
 from pathlib import Path
 
 from .. import catalog, paths, progress, system
-from ..errors import UsageError
 from .exercises import Exercise
 
 CONFINE = Path(__file__).with_name("confine.c")
@@ -38,9 +36,5 @@ def kit() -> Path:
 def build_peer(exercise: Exercise, program: Path) -> None:
     rest = (["-include", str(TAMPER), str(kit() / "common.o"), *catalog.libraries(exercise.program)]
             if exercise.broken else [str(kit() / "core.o"), "-libverbs"])
-    done = subprocess.run([*COMPILER, "-iquote", str(paths.SOURCE / "common"), "-o", str(program),
-                           str(exercise.peer), *rest, "-pthread"],
-                          capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise UsageError(f"the exercise's peer does not compile, so nothing can be marked.\n"
-                         f"{done.stderr}  Mend {exercise.peer}, and mark again.")
+    system.output([*COMPILER, "-iquote", paths.SOURCE / "common", "-o", program, exercise.peer,
+                   *rest, "-pthread"])

@@ -132,7 +132,6 @@ class Sandbox:
     def build(self, exercise: Exercise, source: bytes) -> Result:
         """In the guest, because `#include` and `.incbin` read whatever the compiler can."""
         name = exercise.program
-        self._provide_peer(exercise)
         self.sweep()
         (self.lab.scratch / "source").write_bytes(source)
         library = ["-iquote", "/kit", "-iquote", "/kit/common", "-iquote", "/kit/common/core",
@@ -148,7 +147,7 @@ class Sandbox:
         result = stop(job)
         return Result(result.status, result.stdout, result.stderr, not in_time)
 
-    def _provide_peer(self, exercise: Exercise) -> None:
+    def provide_peer(self, exercise: Exercise) -> None:
         if exercise.peer not in self._peers:
             folder = f"peer-{len(self._peers)}"
             (self.lab.scratch / folder).mkdir()
