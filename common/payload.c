@@ -57,8 +57,9 @@ static bool describe_difference(const uint8_t *bytes, size_t size, uint64_t sequ
         return fail("wrong data: expected message #%" PRIu64 ", but byte %zu is from #%" PRIu64 "\n"
                     "  The buffer was %s." SEE_DOCS,
                     sequence, offset, other,
-                    other > sequence ? "overwritten before it was read"
-                                     : "read before the data arrived, or holds other data");
+                    word > 0           ? "read while it was being written, or only partly written"
+                    : other > sequence ? "overwritten before it was read"
+                                       : "read before the data arrived, or holds other data");
     return fail("wrong data: expected message #%" PRIu64 ", but byte %zu is 0x%02x, not 0x%02x\n"
                 "  Was the buffer read before the data arrived?" SEE_DOCS,
                 sequence, offset, bytes[offset], byte_at(sequence, offset));

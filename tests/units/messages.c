@@ -1,3 +1,5 @@
+#define _GNU_SOURCE
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -51,6 +53,31 @@ static void the_payload_check_sees_every_byte(void **state)
     }
 }
 
+/* Message 5 is expected. The buffer holds message `first`, and from byte 16 on, `rest`. */
+static void expect_advice(uint64_t first, uint64_t rest, const char *advice)
+{
+    uint8_t bytes[32];
+    char said[512] = "";
+    payload_fill(bytes, sizeof bytes, rest);
+    payload_fill(bytes, 16, first);
+    FILE *real = stderr;
+    stderr = fmemopen(said, sizeof said, "w");
+    bool passed = payload_check(bytes, sizeof bytes, 5);
+    fclose(stderr);
+    stderr = real;
+    assert_false(passed);
+    assert_non_null(strstr(said, advice));
+}
+
+static void a_torn_message_is_told_from_an_early_or_a_late_one(void **state)
+{
+    (void)state;
+    expect_advice(4, 4, "read before the data arrived");
+    expect_advice(6, 6, "overwritten before it was read");
+    expect_advice(5, 4, "read while it was being written");
+    expect_advice(5, 6, "read while it was being written");
+}
+
 static void only_bytes_that_passed_count_as_compared(void **state)
 {
     (void)state;
@@ -75,9 +102,11 @@ static void percentiles_are_within_one_percent(void **state)
 
 int test_messages(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_hello_keeps_its_layout),
-                                       cmocka_unit_test(the_payload_check_sees_every_byte),
-                                       cmocka_unit_test(only_bytes_that_passed_count_as_compared),
-                                       cmocka_unit_test(percentiles_are_within_one_percent)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_hello_keeps_its_layout),
+        cmocka_unit_test(the_payload_check_sees_every_byte),
+        cmocka_unit_test(a_torn_message_is_told_from_an_early_or_a_late_one),
+        cmocka_unit_test(only_bytes_that_passed_count_as_compared),
+        cmocka_unit_test(percentiles_are_within_one_percent)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
