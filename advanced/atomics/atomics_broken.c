@@ -231,7 +231,7 @@ int main(int argc, char **argv)
     ok = run_close(&run) && ok;
     run.bytes = run.done * sizeof word;
     struct figure figures[] = {
-        {"fetch_add_usec", "fetch-and-add:", (double)counting_time / 1e3 / (double)run.iters, "us"},
+        {"fetch_add_usec", "to add 1:", (double)counting_time / 1e3 / (double)run.iters, "us"},
         {"lock_refusals", "found the lock taken:", (double)refusals, NULL},
         {0},
     };
