@@ -102,6 +102,14 @@ def test_new_keeps_the_lesson_whole(tmp_path):
             == catalog.lesson_file("pingpong").read_text().replace('"../common/', '"common/'))
 
 
+def test_new_hello_is_one_source_file(tmp_path):
+    assert verbslab("new", "hello", tmp_path).returncode == 0
+    assert {file.name for file in tmp_path.iterdir()} == {"hello.c", "Makefile", "LICENSE"}
+    subprocess.run(["make", "-s", "CFLAGS=-Wall -Wextra -Werror"], cwd=tmp_path, check=True)
+    assert "usage" in subprocess.run([tmp_path / "hello", "-h"], text=True,
+                                     capture_output=True).stderr
+
+
 @pytest.mark.parametrize("words", [("exercise", "pingpong_broken"), ("new", "pingpong")])
 def test_work_is_never_overwritten(tmp_path, words):
     (tmp_path / "pingpong.c").write_text("mine")

@@ -9,20 +9,21 @@ from ..course import project
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The project builds with a C compiler, make and libibverbs."
-    lessons = catalog.LESSONS + catalog.ADVANCED
-    parser.add_argument("lesson", choices=[*lessons, "core"], metavar="LESSON",
-                        help=f"{', '.join(lessons)}; or core, for an echo service "
+    parser.add_argument("lesson", choices=[*catalog.FOLDERS, "core"], metavar="LESSON",
+                        help=f"{', '.join(catalog.FOLDERS)}; or core, for an echo service "
                              "without the lessons' harness")
     parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
 
 
 def main(args: argparse.Namespace) -> int:
-    if args.lesson == "core":
-        name, library, files = project.STARTER.stem, "core/", project.core_files()
+    name = args.lesson
+    if name == "core":
+        name, library, files = project.STARTER.stem, "core/, ", project.core_files()
+    elif name in catalog.LESSONS + catalog.ADVANCED:
+        library, files = "common/, ", project.files(name, catalog.lesson_file(name).read_text())
     else:
-        name, library = args.lesson, "common/"
-        files = project.files(name, catalog.lesson_file(name).read_text())
+        library, files = "", project.own_files(name, catalog.lesson_file(name).read_text(), False)
     project.write(args.folder, files)
-    print(f"Wrote {args.folder / name}.c, with {library}, a Makefile and the licence.\n"
+    print(f"Wrote {args.folder / name}.c, with {library}a Makefile and the licence.\n"
           f"To run it: cd {shlex.quote(str(args.folder))} && make && verbslab pair ./{name}")
     return 0
